@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(Quantd VERSION 0.1.0 DESCRIPTION "A gRPC service that quantizes tensors" LANGUAGES CXX)
+
+option(QUANTD_RPC "Build the server and the clients, which need gRPC" ON)
+option(QUANTD_TESTS "Build the tests and the benchmarks" ON)
+
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+# From the bottom layer up. Each links only those before it.
+add_subdirectory(base)
+add_subdirectory(tensor)
+add_subdirectory(device)
+add_subdirectory(ops)
+add_subdirectory(server/engine)
+
+if(QUANTD_RPC)
+  # Debian has no config file for Protobuf.
+  find_package(Protobuf MODULE REQUIRED)
+  find_package(gRPC CONFIG REQUIRED)
+  find_package(CLI11 CONFIG REQUIRED)
+  find_package(nlohmann_json CONFIG REQUIRED)
+
+  add_subdirectory(proto)
+  add_subdirectory(server/rpc)
+  add_subdirectory(client/cpp)
+  add_subdirectory(client/cli)
+endif()
+
+if(QUANTD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

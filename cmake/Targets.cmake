@@ -1,0 +1,38 @@
+# The settings that every target shares, and the functions that declare one.
+
+set(QUANTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_library(quantd_options INTERFACE)
+target_include_directories(quantd_options INTERFACE ${PROJECT_SOURCE_DIR})
+# A fused multiply-add would skip a rounding that the operators define.
+target_compile_options(quantd_options INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers>)
+if(QUANTD_SANITIZE)
+  target_compile_options(quantd_options INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -g1>)
+  target_link_options(quantd_options INTERFACE -fsanitize=${QUANTD_SANITIZE})
+endif()
+
+# quantd_library(name SOURCES file... LINKS target...)
+function(quantd_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC quantd_options ${arg_LINKS})
+endfunction()
+
+# quantd_program(name SOURCES file... LINKS target...)
+function(quantd_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE quantd_options ${arg_LINKS})
+endfunction()

@@ -1,0 +1,157 @@
+// What a device is asked to compute, as checked and typed descriptions.
+//
+// Each holds its resident inputs by value, and names its unit, its sliced inputs and its outputs,
+// in the order that a Slab carries them. docs/operators.md has the arithmetic.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/math.h"
+#include "tensor/dtype.h"
+#include "tensor/formats.h"
+
+namespace quantd {
+
+// The unit of elementwise work: a span of this many elements, or fewer at the tensor's end.
+inline constexpr int64_t kSpanElements = 64;
+
+// Logical element i uses entry (i / inner) % scales.size().
+struct ChannelScales {
+  int64_t inner = 1;
+  std::vector<float> scales;
+  std::vector<float> zero_points;  // None, or one for each scale.
+};
+
+// A logical [experts, rows, columns] tensor in Ascend's FRACTAL_NZ tiling: it is stored as
+// [experts, columns / width, rows, width].
+struct NzShape {
+  static constexpr int64_t kTileRows = 16;
+  static constexpr int64_t kInputWidth = 16;
+  static constexpr int64_t kOutputWidth = 64;
+
+  int64_t experts = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+enum class Scaling : uint8_t { kDivide, kMultiply };
+
+// y = encode(x / scale + zero_point), or with a product. Slices x; writes y.
+// The unit is a span, or with `nz` one strip of `rows` x kOutputWidth elements.
+struct Quantize {
+  DType x = DType::kFloat32;
+  DType y = DType::kInt8;
+  int64_t elements = 0;
+  Scaling scaling = Scaling::kDivide;
+  Rounding rounding = Rounding::kNearest;
+  ChannelScales channels;
+  std::optional<NzShape> nz;
+};
+
+// y = x in another dtype. Slices x; writes y. The unit is a span.
+struct Convert {
+  DType x = DType::kFloat32;
+  DType y = DType::kFloat32;
+  int64_t elements = 0;
+  bool saturate = false;
+};
+
+// Packs scales and offsets into the 64-bit words that Ascend's matrix unit reads. Slices nothing;
+// writes y. The unit is a span.
+struct PackScales {
+  int64_t elements = 0;
+  bool round_scale = false;    // To nearest; otherwise it is truncated.
+  std::vector<float> scales;   // One for each element.
+  std::vector<float> offsets;  // None, or one for each element.
+};
+
+// Quantizes left @ x[k] @ right for each token k. Slices x; writes y and scale. The unit is a token.
+struct FlatQuant {
+  DType x = DType::kBFloat16;
+  DType y = DType::kInt4;  // kFloat4E2M1 has MX scales; the int4 dtypes one float32 a token.
+  int64_t tokens = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t active_tokens = 0;  // Later tokens get zero bytes.
+  float clip_ratio = 1;
+  float dst_type_max = 0;
+  // Row-major, with values that are exact in x's dtype. An empty `right` is skipped.
+  std::vector<float> left;
+  std::vector<float> right;
+};
+
+// Cuts each of `batches` matrices into blocks, ragged at the edges, with one scale to a block.
+// The unit is a band: one row of blocks.
+struct BlockGrid {
+  int64_t batches = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t block_rows = 1;       // At least 1, and at most `rows` unless that is 0.
+  int64_t block_columns = 1;    // Likewise.
+  int64_t blocks_per_band = 0;  // CeilDiv(columns, block_columns), but an empty row may count as 1.
+
+  int64_t bands_per_batch() const { return CeilDiv(rows, block_rows); }
+};
+
+// Scales each block by its largest magnitude. Slices x; writes y and scale.
+struct BlockQuantize {
+  DType x = DType::kFloat32;
+  DType y = DType::kInt8;
+  DType scale = DType::kFloat32;
+  BlockGrid grid;
+  float dst_type_max = 0;  // Positive.
+  float scale_floor = 0;
+  std::vector<float> smooth_scales;  // None, or a factor for each column.
+};
+
+// y = (x - zero_point) * scale. Slices x, the scales and any zero points; writes y.
+struct BlockDequantize {
+  DType x = DType::kInt8;
+  DType y = DType::kFloat32;
+  DType scales = DType::kFloat32;
+  std::optional<DType> zero_points;
+  BlockGrid grid;
+};
+
+// y = (x - zero_point) * scale. Slices x; writes y. The unit is a span.
+struct ChannelDequantize {
+  DType x = DType::kInt8;
+  DType y = DType::kFloat32;
+  int64_t elements = 0;
+  ChannelScales channels;
+};
+
+// Rows of microscaling blocks. The unit is a pair of blocks, cut short at the end of each row; it
+// always has two scale codes.
+struct MxGrid {
+  static constexpr int64_t kBlock = 32;
+  static constexpr int64_t kPair = 2 * kBlock;
+
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  int64_t pairs_per_row() const { return CeilDiv(columns, kPair); }
+};
+
+// Scales each block by a power of two. Slices x; writes y and scale.
+struct MxQuantize {
+  DType x = DType::kFloat32;
+  DType y = DType::kFloat4E2M1;
+  MxGrid grid;
+  float dst_type_max = 0;  // 0 selects the OCP rule.
+};
+
+// y = x * scale. Slices x and the scales; writes y.
+struct MxDequantize {
+  DType x = DType::kFloat4E2M1;
+  DType y = DType::kFloat32;
+  MxGrid grid;
+};
+
+using Computation = std::variant<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
+                                 BlockDequantize, ChannelDequantize, MxQuantize, MxDequantize>;
+
+}  // namespace quantd

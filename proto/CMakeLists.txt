@@ -1,0 +1,13 @@
+set(schema quantd/v1/quantd)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/${schema})
+add_custom_command(
+  OUTPUT ${generated}.pb.cc ${generated}.pb.h ${generated}.grpc.pb.cc ${generated}.grpc.pb.h
+  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
+          --cpp_out=. --grpc_out=. --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
+          ${schema}.proto
+  DEPENDS ${schema}.proto)
+
+quantd_library(quantd_proto
+  SOURCES ${generated}.pb.cc ${generated}.grpc.pb.cc
+  LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf)
+target_include_directories(quantd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

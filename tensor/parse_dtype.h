@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "tensor/dtype.h"
+
+namespace quantd {
+
+// Takes a dtype's name or another common spelling of it, in any letter case, with or without a
+// "torch." or "torch_npu." prefix. The error for an unknown name suggests the nearest.
+absl::StatusOr<DType> ParseDType(absl::string_view name);
+
+}  // namespace quantd

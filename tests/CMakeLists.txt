@@ -1,0 +1,28 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Tests spend their time compiling, not running.
+set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG")
+
+# quantd_test(name SOURCES file... LINKS target...)
+function(quantd_test name)
+  quantd_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gmock_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(reference)
+add_subdirectory(conformance)
+add_subdirectory(base)
+add_subdirectory(tensor)
+add_subdirectory(device)
+add_subdirectory(ops)
+add_subdirectory(server)
+add_subdirectory(bench)
+if(QUANTD_RPC)
+  add_subdirectory(proto)
+  add_subdirectory(client/cpp)
+  add_subdirectory(client/cli)
+endif()
