@@ -1,0 +1,4 @@
+quantd_library(quantd_reference
+  SOURCES call.cc numbers.cc operators.cc tensors.cc
+  LINKS quantd_tensor)
+target_compile_options(quantd_reference PRIVATE -O2)

@@ -1,0 +1,84 @@
+// The operators of docs/operators.md, written to be plainly right rather than fast. They check
+// nothing: the arguments must be ones that the service accepts.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tensor/tensor.h"
+#include "tests/reference/numbers.h"
+
+namespace quantd::reference {
+
+// The ways in which an inexact device may stray from the definitions. By default, none.
+struct Deviation {
+  // Moves each finite, nonzero result of a float32 division this many steps away from zero.
+  int quotient_ulps = 0;  // An element by its scale.
+  int scale_ulps = 0;     // An amax by dst_type_max.
+  // A cast to a 4-bit float rounds to bfloat16 first.
+  bool through_bfloat16 = false;
+};
+
+struct Quantized {
+  Tensor y;
+  Tensor scale;
+};
+
+struct QuantizeOptions {
+  DType dtype = DType::kInt8;   // Taken at its word: kInt32 never means kInt4x8.
+  std::optional<int64_t> axis;  // Unset, 1 in divide mode and -1 in multiply mode.
+  bool div_mode = true;
+  bool sqrt_mode = false;
+  RoundMode round_mode = RoundMode::kNearest;
+  bool nz = false;
+};
+Tensor Quantize(const Tensor& x, const Tensor& scales, const std::optional<Tensor>& zero_points,
+                const QuantizeOptions& options, const Deviation& deviation = {});
+
+// With Reinterpret, this is dtype_cast_backward too.
+Tensor DTypeCast(const Tensor& x, DType dtype, bool saturate = false,
+                 const Deviation& deviation = {});
+
+Tensor TransQuantParam(const Tensor& scale, const std::optional<Tensor>& offset,
+                       int64_t round_mode = 0);
+
+struct FlatQuantOptions {
+  DType dtype = DType::kInt4;
+  float clip_ratio = 1;
+  float dst_type_max = 0;
+  std::optional<Tensor> group_list;
+  int64_t group_list_type = 0;
+};
+Quantized FlatQuant(const Tensor& x, const Tensor& p1, const Tensor& p2,
+                    const FlatQuantOptions& options = {});
+
+// FlatQuant's u, as float32 in x's shape. Each sum is taken in float64.
+Tensor KroneckerTransform(const Tensor& x, const Tensor& p1, const Tensor& p2);
+
+struct DynamicOptions {
+  DType dtype = DType::kInt8;
+  float dst_type_max = 0;
+  DType scale_dtype = DType::kFloat32;
+  float scale_floor = 0;
+};
+Quantized DynamicQuant(const Tensor& x, const std::optional<Tensor>& smooth_scales,
+                       const DynamicOptions& options = {}, const Deviation& deviation = {});
+
+struct BlockSize {
+  int64_t rows = 1;
+  int64_t columns = 128;
+};
+Quantized DynamicBlockQuant(const Tensor& x, BlockSize block, const DynamicOptions& options = {},
+                            const Deviation& deviation = {});
+
+Quantized DynamicMxQuant(const Tensor& x, DType dtype = DType::kFloat4E2M1, float dst_type_max = 0);
+
+struct DequantizeOptions {
+  DType dtype = DType::kFloat32;
+  std::optional<int64_t> axis;
+  std::optional<BlockSize> block;
+};
+Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Tensor>& zero_points,
+                  const DequantizeOptions& options = {});
+
+}  // namespace quantd::reference
