@@ -117,7 +117,7 @@ Tensors Run(const OpCall& call, const Deviation& deviation) {
   }
   if (call.op == "flat_quant") {
     return Named(FlatQuant(x, call.inputs.at("kronecker_p1"), call.inputs.at("kronecker_p2"),
-                           FlatQuantOptionsOf(call)));
+                           FlatQuantOptionsOf(call), deviation));
   }
   if (call.op == "dynamic_quant") {
     return Named(

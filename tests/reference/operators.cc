@@ -64,11 +64,10 @@ std::vector<float> AmaxOfGroups(const std::vector<float>& values, const Grouping
 }
 
 float Divide(float a, float b, int ulps) {
-  float quotient = a / b;
-  if (quotient == 0 || !std::isfinite(quotient)) return quotient;
-  const float toward = ulps < 0 ? 0 : std::copysign(INFINITY, quotient);
-  for (int step = 0; step < std::abs(ulps); ++step) quotient = std::nextafter(quotient, toward);
-  return quotient;
+  const float quotient = a / b;
+  if (ulps == 0 || !std::isnormal(quotient)) return quotient;
+  const int32_t moved = std::bit_cast<int32_t>(std::abs(quotient)) + ulps;
+  return std::copysign(std::bit_cast<float>(std::min(moved, 0x7F7FFFFF)), quotient);
 }
 
 // encode(value / scale), for each value.
@@ -131,7 +130,8 @@ Tensor ZeroTokensFrom(int64_t first, const Tensor& tensor) {
   return FromCodes(tensor.spec, codes);
 }
 
-Quantized QuantizeTokens(const Tensor& u, const FlatQuantOptions& options) {
+Quantized QuantizeTokens(const Tensor& u, const FlatQuantOptions& options,
+                         const Deviation& deviation) {
   const Shape& shape = u.spec.shape;
   if (options.dtype == DType::kFloat4E2M1) {
     const Tensor flat = {{DType::kFloat32, {shape[0], shape[1] * shape[2]}}, u.bytes};
@@ -140,8 +140,8 @@ Quantized QuantizeTokens(const Tensor& u, const FlatQuantOptions& options) {
   const Grouping tokens = AlongAxis(shape, 0);
   const std::vector<float> values = FloatsOf(u);
   std::vector<float> scales = AmaxOfGroups(values, tokens);
-  for (float& scale : scales) scale = scale * options.clip_ratio / 7;
-  return {EncodeQuotients({options.dtype, shape}, values, scales, tokens, 0),
+  for (float& scale : scales) scale = Divide(scale * options.clip_ratio, 7, deviation.scale_ulps);
+  return {EncodeQuotients({options.dtype, shape}, values, scales, tokens, deviation.quotient_ulps),
           FromFloats({DType::kFloat32, tokens.scale_shape}, scales)};
 }
 
@@ -255,8 +255,8 @@ Tensor KroneckerTransform(const Tensor& x, const Tensor& p1, const Tensor& p2) {
 }
 
 Quantized FlatQuant(const Tensor& x, const Tensor& p1, const Tensor& p2,
-                    const FlatQuantOptions& options) {
-  const auto [y, scale] = QuantizeTokens(KroneckerTransform(x, p1, p2), options);
+                    const FlatQuantOptions& options, const Deviation& deviation) {
+  const auto [y, scale] = QuantizeTokens(KroneckerTransform(x, p1, p2), options, deviation);
   const int64_t active = ActiveTokens(x.spec.shape[0], options);
   return {ZeroTokensFrom(active, y), ZeroTokensFrom(active, scale)};
 }

@@ -12,9 +12,9 @@ namespace quantd::reference {
 
 // The ways in which an inexact device may stray from the definitions. By default, none.
 struct Deviation {
-  // Moves each finite, nonzero result of a float32 division this many steps away from zero.
+  // Moves each normal result of a float32 division this many steps away from zero.
   int quotient_ulps = 0;  // An element by its scale.
-  int scale_ulps = 0;     // An amax by dst_type_max.
+  int scale_ulps = 0;     // An amax by the largest code.
   // A cast to a 4-bit float rounds to bfloat16 first.
   bool through_bfloat16 = false;
 };
@@ -50,7 +50,7 @@ struct FlatQuantOptions {
   int64_t group_list_type = 0;
 };
 Quantized FlatQuant(const Tensor& x, const Tensor& p1, const Tensor& p2,
-                    const FlatQuantOptions& options = {});
+                    const FlatQuantOptions& options = {}, const Deviation& deviation = {});
 
 // FlatQuant's u, as float32 in x's shape. Each sum is taken in float64.
 Tensor KroneckerTransform(const Tensor& x, const Tensor& p1, const Tensor& p2);
