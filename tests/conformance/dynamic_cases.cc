@@ -1,0 +1,178 @@
+// The operators that compute their own scales, FlatQuant aside.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/conformance/cases.h"
+#include "tests/reference/tensors.h"
+
+namespace quantd::test {
+namespace {
+
+using enum DType;
+
+OpCall Call(const char* op, const Tensor& x, DType to) {
+  return {op, {{"x", x}}, {{"dtype", NameOf(to)}}};
+}
+
+Attributes Blocks(int64_t rows, int64_t columns) {
+  return {{"row_block_size", rows}, {"col_block_size", columns}};
+}
+
+Tensor ExtremePeaks(DType dtype) {
+  const std::vector<float> extremes = Extremes(dtype);
+  return Repeat({dtype, {3 * std::ssize(extremes)}}, extremes);
+}
+
+// Rows in which every tie of `format` lies beside the amax that makes `scale` their scale.
+Tensor TiesUnderScale(DType format, float scale, int64_t columns) {
+  const float amax = static_cast<float>(reference::Largest(format)) * scale;
+  std::vector<float> values;
+  for (const float tie : reference::FloatsOf(Ties(format, kFloat32, scale))) {
+    if (values.size() % columns == 0) values.push_back(amax);
+    if (std::abs(tie) <= amax) values.push_back(tie);
+  }
+  return Repeat({kFloat32, {std::ssize(values) / columns + 1, columns}}, values);
+}
+
+}  // namespace
+
+Calls DynamicQuantRows() {
+  Draw draw(30);
+  Calls calls;
+  for (const Shape& shape :
+       {Shape{40}, {300, 1}, {500, 3}, {9, 64}, {2, 3, 200}, {3, 4097}, {2, 20000}}) {
+    for (const DType from : kFloatInputs) {
+      for (const DType to : kDynamicOutputs) {
+        const Tensor x = draw.Normal({from, Packable(shape, to)});
+        const OpCall call = Call("dynamic_quant", x, to);
+        calls.push_back(call);
+        calls.push_back(With(call, {{"smooth_scales", draw.Scales({from, {x.spec.shape.back()}})}},
+                             {{"scale_dtype", NameOf(draw.OneOf(kFloatInputs))}}));
+      }
+    }
+  }
+  return calls;
+}
+
+Calls DynamicQuantBlocks() {
+  const struct {
+    Shape shape;
+    Attributes block;
+  } layouts[] = {
+      {{4, 256}, {}},
+      {{3, 4097}, {}},
+      {{256, 256}, Blocks(128, 128)},
+      {{130, 200}, Blocks(128, 128)},
+      {{5, 96}, Blocks(1, 32)},
+      {{3, 10, 24}, Blocks(3, 5)},  // Blocks share bytes of 4-bit output.
+      {{2, 2, 7, 9}, Blocks(2, 1)},
+      {{40, 3}, Blocks(7, 2)},
+      {{5, 2100}, Blocks(2, 1025)},
+      {{6, 40}, Blocks(1000, 1000)},
+  };
+  Draw draw(31);
+  Calls calls;
+  for (const auto& [shape, block] : layouts) {
+    for (const DType to : kDynamicOutputs) {
+      const Tensor x = draw.Normal({draw.OneOf(kFloatInputs), Packable(shape, to)});
+      const OpCall call = With(Call("dynamic_block_quant", x, to), {}, block);
+      calls.push_back(call);
+      calls.push_back(
+          With(call, {}, {{"scale_dtype", NameOf(draw.OneOf(kHalves))}, {"dst_type_max", 7.5}}));
+    }
+  }
+  return calls;
+}
+
+Calls DynamicQuantExtremes() {
+  const Attributes variants[] = {{},
+                                 {{"scale_floor", 1e-3}},
+                                 {{"scale_floor", 1e30}},
+                                 {{"dst_type_max", 127.5}},
+                                 {{"dst_type_max", 0.25}}};
+  Draw draw(32);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    const Tensor x = draw.RowsAround(ExtremePeaks(from), 72);
+    for (const DType to : kDynamicOutputs) {
+      for (const DType scale : kFloatInputs) {
+        for (const Attributes& variant : variants) {
+          OpCall call = With(Call("dynamic_quant", x, to), {}, variant);
+          call.attributes["scale_dtype"] = NameOf(scale);
+          calls.push_back(call);
+          call.op = "dynamic_block_quant";
+          calls.push_back(With(call, {}, Blocks(draw.OneOf({1, 2}), draw.OneOf({5, 32, 128}))));
+        }
+      }
+      // Smoothing can overflow, underflow, and turn an infinity into NaN.
+      calls.push_back(With(Call("dynamic_quant", x, to),
+                           {{"smooth_scales", Repeat({from, {72}}, {0, 1e-4, -300})}}));
+    }
+  }
+  return calls;
+}
+
+Calls DynamicQuantTies() {
+  Calls calls;
+  for (const DType to : kDynamicOutputs) {
+    for (const float scale : {1.0F, 7.0F, 0.1F}) {
+      calls.push_back(Call("dynamic_quant", TiesUnderScale(to, scale, 72), to));
+      calls.push_back(Call("dynamic_block_quant", TiesUnderScale(to, scale, 128), to));
+    }
+  }
+  for (const DType to : kMxOutputs) {
+    for (const float scale : {1.0F, 0x1p-100F, 0x1p100F}) {
+      calls.push_back(Call("dynamic_mx_quant", TiesUnderScale(to, scale, 32), to));
+    }
+  }
+  for (const DType from : kHalves) {
+    // As rows of two, every other code is an amax.
+    const Tensor x = Resize(EveryCode(from), {32768, 2});
+    for (const DType scale : kFloatInputs) {
+      calls.push_back(With(Call("dynamic_quant", x, kInt8), {}, {{"scale_dtype", NameOf(scale)}}));
+    }
+  }
+  return calls;
+}
+
+Calls MxQuantTails() {
+  Draw draw(33);
+  Calls calls;
+  for (const int64_t width : {1, 2, 3, 31, 32, 33, 63, 64, 65, 95, 96, 97, 128, 1023, 1056, 4097}) {
+    for (const DType to : kMxOutputs) {
+      for (const DType from : kFloatInputs) {
+        calls.push_back(
+            Call("dynamic_mx_quant", draw.Normal({from, Packable({2, 3, width}, to)}), to));
+      }
+    }
+  }
+  return calls;
+}
+
+Calls MxQuantExtremes() {
+  Draw draw(34);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    const Tensor extremes = draw.RowsAround(ExtremePeaks(from), 40);
+    for (const DType to : kMxOutputs) {
+      const auto largest = static_cast<float>(reference::Largest(to));
+      for (const float limit : {0.0F, largest, 7.0F, 6.3F, 0.75F}) {
+        // An amax at each point where the scale steps, in every binade, between its neighbours.
+        std::vector<reference::Code> steps;
+        for (int exponent = -152; exponent <= 129; ++exponent) {
+          const reference::Code code =
+              reference::Encode(from, std::ldexp(limit == 0 ? 1.0 : limit, exponent));
+          steps.insert(steps.end(), {std::max<reference::Code>(code, 1) - 1, code, code + 1});
+        }
+        const Tensor peaks = RepeatCodes({from, {std::ssize(steps)}}, steps);
+        for (const Tensor& x : {extremes, draw.RowsAround(peaks, 32)}) {
+          calls.push_back(With(Call("dynamic_mx_quant", x, to), {}, {{"dst_type_max", limit}}));
+        }
+      }
+      if (from != kFloat32) calls.push_back(Call("dynamic_mx_quant", EveryCode(from), to));
+    }
+  }
+  return calls;
+}
+
+}  // namespace quantd::test
