@@ -1,3 +1,12 @@
 quantd_library(quantd_device
-  SOURCES launch.cc slab.cc worker_pool.cc
-  LINKS quantd_tensor spdlog::spdlog Threads::Threads)
+  SOURCES
+    launch.cc launch_kind.cc slab.cc worker_pool.cc
+    pool/member.cc pool/placement.cc pool/pool.cc
+  LINKS quantd_tensor Threads::Threads)
+
+add_subdirectory(cpu)
+
+# Every kind of device that this build has.
+quantd_library(quantd_devices
+  SOURCES discover.cc
+  LINKS quantd_cpu)

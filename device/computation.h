@@ -68,7 +68,20 @@ struct PackScales {
   std::vector<float> offsets;  // None, or one for each element.
 };
 
-// Quantizes left @ x[k] @ right for each token k. Slices x; writes y and scale. The unit is a token.
+// Rows of microscaling blocks. The unit is a pair of blocks, cut short at the end of each row; it
+// always has two scale codes.
+struct MxGrid {
+  static constexpr int64_t kBlock = 32;
+  static constexpr int64_t kPair = 2 * kBlock;
+
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  int64_t pairs_per_row() const { return CeilDiv(columns, kPair); }
+};
+
+// Quantizes left @ x[k] @ right for each token k. Slices x; writes y and scale. The unit is a
+// token.
 struct FlatQuant {
   DType x = DType::kBFloat16;
   DType y = DType::kInt4;  // kFloat4E2M1 has MX scales; the int4 dtypes one float32 a token.
@@ -81,6 +94,10 @@ struct FlatQuant {
   // Row-major, with values that are exact in x's dtype. An empty `right` is skipped.
   std::vector<float> left;
   std::vector<float> right;
+
+  int64_t scale_bytes_per_token() const {
+    return y == DType::kFloat4E2M1 ? 2 * CeilDiv(rows * columns, MxGrid::kPair) : sizeof(float);
+  }
 };
 
 // Cuts each of `batches` matrices into blocks, ragged at the edges, with one scale to a block.
@@ -122,18 +139,6 @@ struct ChannelDequantize {
   DType y = DType::kFloat32;
   int64_t elements = 0;
   ChannelScales channels;
-};
-
-// Rows of microscaling blocks. The unit is a pair of blocks, cut short at the end of each row; it
-// always has two scale codes.
-struct MxGrid {
-  static constexpr int64_t kBlock = 32;
-  static constexpr int64_t kPair = 2 * kBlock;
-
-  int64_t rows = 0;
-  int64_t columns = 0;
-
-  int64_t pairs_per_row() const { return CeilDiv(columns, kPair); }
 };
 
 // Scales each block by a power of two. Slices x; writes y and scale.

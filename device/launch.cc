@@ -54,10 +54,9 @@ Partition Split(const PackScales& c) {
 
 Partition Split(const FlatQuant& c) {
   const int64_t token = c.rows * c.columns;
-  const Slicing scale = c.y == DType::kFloat4E2M1
-                            ? Even(DType::kFloat8E8M0, 2 * CeilDiv(token, MxGrid::kPair))
-                            : Even(DType::kFloat32, 1);
-  return {c.tokens, {Even(c.x, token)}, {Even(c.y, token), scale}};
+  return {c.tokens,
+          {Even(c.x, token)},
+          {Even(c.y, token), Even(DType::kUint8, c.scale_bytes_per_token())}};
 }
 
 Partition Split(const BlockQuantize& c) {
@@ -103,7 +102,9 @@ int64_t Partition::UnitsWithin(int64_t bytes) const {
 }
 
 Partition PartitionOf(const Computation& computation) {
-  return std::visit([](const auto& c) { return Split(c); }, computation);
+  Partition partition = std::visit([](const auto& c) { return Split(c); }, computation);
+  if (partition.unit_output_bytes() == 0) partition.units = 0;
+  return partition;
 }
 
 Launch MakeLaunch(Computation computation) {

@@ -20,11 +20,15 @@ struct Slicing {
   int64_t SizeOf(int64_t first_unit, int64_t num_units) const {
     return OffsetOf(first_unit + num_units) - OffsetOf(first_unit);
   }
+  // How many units end within the first `bytes`. Not for empty units.
+  int64_t UnitsEndingBy(int64_t bytes) const {
+    return bytes / group_bytes * units_per_group + bytes % group_bytes / unit_bytes;
+  }
 };
 
 // How a computation splits into units, any run of which can be computed alone.
 struct Partition {
-  int64_t units = 0;
+  int64_t units = 0;  // None if every output is empty.
   absl::InlinedVector<Slicing, 3> inputs;
   absl::InlinedVector<Slicing, 2> outputs;
 

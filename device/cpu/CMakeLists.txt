@@ -1,0 +1,11 @@
+quantd_library(quantd_cpu
+  SOURCES
+    block_encoder.cc block_routines.cc block_tiles.cc cast_tiles.cc channel_routines.cc
+    convert_routine.cc cpu_device.cc flat_quant_routine.cc kronecker.cc matmul.cc pipeline.cc
+    scale_tiles.cc
+  LINKS quantd_device absl::fixed_array hwy::hwy)
+
+# Processors with SSSE3 and nothing later are too rare to compile for. SVE's vectors have no fixed
+# size, which the loops need; those processors run NEON.
+target_compile_definitions(quantd_cpu PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

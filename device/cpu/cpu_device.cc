@@ -1,0 +1,135 @@
+#include "device/cpu/cpu_device.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "device/cpu/routines.h"
+#include "device/worker_pool.h"
+#include "hwy/targets.h"
+
+namespace quantd {
+namespace {
+
+// What a thread takes at a time: small enough to stay in its L2 cache once gathered.
+constexpr int64_t kPartBytes = 256 * kKiB;
+// Less work than this takes less time than waking a thread.
+constexpr int64_t kInlineBytes = 128 * kKiB;
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// The best of the instruction sets that were compiled and that this processor has.
+const char* InstructionSet() {
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  return hwy::TargetName(usable & -usable);
+}
+
+class CpuKernel final : public Kernel {
+ public:
+  CpuKernel(std::shared_ptr<const Launch> launch, WorkerPool& workers)
+      : launch_(std::move(launch)),
+        routine_(
+            std::visit([](const auto& c) { return cpu::MakeRoutine(c); }, launch_->computation)),
+        workers_(workers) {}
+
+  void Submit(Slab slab, Done done) override {
+    const Partition& partition = launch_->partition;
+    const int64_t unit_bytes =
+        std::max(partition.unit_input_bytes(), partition.unit_output_bytes());
+    if (slab.num_units * unit_bytes <= kInlineBytes) {
+      Compute(slab);
+      done(absl::OkStatus());
+      return;
+    }
+    const int64_t part_units = partition.UnitsWithin(kPartBytes);
+    const int64_t parts = CeilDiv(slab.num_units, part_units);
+    const auto shared =
+        std::make_shared<SharedSlab>(std::move(slab), std::move(done), part_units, parts);
+    // Once a task is scheduled, it may finish the slab and destroy this kernel.
+    WorkerPool& workers = workers_;
+    for (int64_t i = std::min<int64_t>(parts, workers.size()); i > 0; --i) {
+      workers.Schedule([this, shared](int /*worker*/) { TakeParts(this, *shared); });
+    }
+  }
+
+ private:
+  // A slab that several threads take parts of.
+  struct SharedSlab {
+    Slab slab;
+    Done done;
+    int64_t part_units;
+    int64_t parts;
+    std::atomic<int64_t> started = 0;
+    std::atomic<int64_t> finished = 0;
+  };
+
+  // `kernel` is alive only while a part is unfinished.
+  static void TakeParts(const CpuKernel* kernel, SharedSlab& shared) {
+    for (int64_t part = shared.started++; part < shared.parts; part = shared.started++) {
+      const int64_t skipped = part * shared.part_units;
+      kernel->Compute(PartOf(shared.slab, kernel->launch_->partition,
+                             shared.slab.first_unit + skipped,
+                             std::min(shared.part_units, shared.slab.num_units - skipped)));
+      if (++shared.finished == shared.parts) {
+        shared.slab = {};
+        std::exchange(shared.done, nullptr)(absl::OkStatus());
+      }
+    }
+  }
+
+  void Compute(const Slab& slab) const {
+    cpu::Work work = {.first_unit = slab.first_unit, .num_units = slab.num_units};
+    std::array<Buffer, std::tuple_size_v<decltype(work.inputs)>> gathered;
+    for (size_t i = 0; i < slab.inputs.size(); ++i) {
+      const absl::Cord& input = slab.inputs[i];
+      if (const auto flat = input.TryFlat()) {
+        work.inputs[i] = reinterpret_cast<const uint8_t*>(flat->data());
+      } else {
+        gathered[i] = Buffer::Allocate(static_cast<int64_t>(input.size()));
+        CopyTo(input, gathered[i].data());
+        work.inputs[i] = gathered[i].data();
+      }
+    }
+    for (size_t i = 0; i < slab.outputs.size(); ++i) work.outputs[i] = slab.outputs[i].data();
+    routine_(work);
+  }
+
+  const std::shared_ptr<const Launch> launch_;
+  const cpu::Routine routine_;
+  WorkerPool& workers_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads)
+      : info_{.kind = "cpu",
+              .name = "cpu",
+              .description = absl::StrFormat("%s, %d thread%s", InstructionSet(), threads,
+                                             threads == 1 ? "" : "s")},
+        workers_(threads) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  absl::Status Claim(const Launch& /*launch*/) const override { return absl::OkStatus(); }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override {
+    return std::make_unique<CpuKernel>(std::move(launch), workers_);
+  }
+
+ private:
+  const DeviceInfo info_;
+  WorkerPool workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeCpuDevice(int threads) {
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores());
+}
+
+}  // namespace quantd

@@ -1,0 +1,106 @@
+#include "device/pool/member.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/log.h"
+#include "base/status_macros.h"
+#include "device/launch_kind.h"
+
+namespace quantd {
+namespace {
+
+std::string Withdrawal(const std::string& kind, const absl::Status& verdict) {
+  return absl::StrCat("withdrawn from '", kind, "' by its self-test: ", verdict.message());
+}
+
+absl::Status Quarantined(const absl::Status& fault) {
+  return absl::UnavailableError(absl::StrCat("quarantined: ", fault.message()));
+}
+
+}  // namespace
+
+Member::Member(std::unique_ptr<Device> device, Examiner examiner,
+               std::function<void()> on_quarantine)
+    : device_(std::move(device)),
+      examiner_(std::move(examiner)),
+      on_quarantine_(std::move(on_quarantine)) {}
+
+bool Member::quarantined() const {
+  const std::lock_guard lock(mutex_);
+  return !fault_.ok();
+}
+
+DeviceReport Member::Report() const {
+  DeviceReport report = {.info = info(),
+                         .slabs_in_flight = in_flight_,
+                         .slabs_done = done_,
+                         .memory = device_->memory_use()};
+  const std::lock_guard lock(mutex_);
+  report.quarantined = !fault_.ok();
+  if (report.quarantined) report.problems.emplace_back(Quarantined(fault_).message());
+  for (const auto& [kind, verdict] : verdicts_) {
+    if (!verdict.ok()) report.problems.push_back(Withdrawal(kind, verdict));
+  }
+  return report;
+}
+
+absl::Status Member::Accepts(const Launch& launch) const {
+  QUANTD_RETURN_IF_ERROR(device_->Claim(launch));
+  if (!examiner_) return absl::OkStatus();
+  const std::string kind = LaunchKind(launch.computation);
+  const std::lock_guard lock(mutex_);
+  const auto verdict = verdicts_.find(kind);
+  if (verdict == verdicts_.end()) {
+    if (!fault_.ok()) return Quarantined(fault_);
+    return absl::UnimplementedError(absl::StrCat("its self-test did not cover '", kind, "'"));
+  }
+  return verdict->second.ok() ? absl::OkStatus()
+                              : absl::UnimplementedError(Withdrawal(kind, verdict->second));
+}
+
+absl::StatusOr<Member::Epoch> Member::BeginSlab() {
+  const std::lock_guard lock(mutex_);
+  if (!fault_.ok()) return Quarantined(fault_);
+  ++in_flight_;
+  return epoch_;
+}
+
+void Member::EndSlab(const absl::Status& outcome) {
+  if (outcome.ok()) {
+    ++done_;
+  } else if (!absl::IsUnimplemented(outcome) && !absl::IsResourceExhausted(outcome)) {
+    Quarantine(outcome);
+  }
+  --in_flight_;
+}
+
+void Member::Quarantine(const absl::Status& fault) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(fault_, fault).ok()) return;
+    ++epoch_;
+  }
+  Log(LogLevel::kError, "%s is quarantined: %s", info().name, fault.message());
+  on_quarantine_();
+}
+
+void Member::Admit() {
+  absl::StatusOr<Verdicts> verdicts = examiner_ ? examiner_(*device_) : Verdicts();
+  if (!verdicts.ok()) return Quarantine(verdicts.status());
+  for (const auto& [kind, verdict] : *verdicts) {
+    if (!verdict.ok()) Log(LogLevel::kError, "%s is %s", info().name, Withdrawal(kind, verdict));
+  }
+  Log(LogLevel::kInfo, "%s is ready (%s)", info().name, info().description);
+  const std::lock_guard lock(mutex_);
+  verdicts_ = *std::move(verdicts);
+  fault_ = absl::OkStatus();
+}
+
+void Member::Probe() {
+  if (!quarantined() || in_flight_ > 0) return;
+  if (const absl::Status reset = device_->Reset(); !reset.ok()) return Quarantine(reset);
+  Admit();
+}
+
+}  // namespace quantd
