@@ -1,0 +1,3 @@
+quantd_library(quantd_test_support
+  SOURCES run_op.cc
+  LINKS quantd_engine quantd_cpu)

@@ -9,8 +9,13 @@
 
 #include "absl/status/statusor.h"
 #include "device/device.h"
+#include "ops/request.h"
 #include "tensor/attribute.h"
 #include "tensor/tensor.h"
+
+namespace quantd {
+class Engine;
+}
 
 namespace quantd::test {
 
@@ -26,7 +31,8 @@ struct OpCall {
 struct Cutting {
   // Returns the size of each next chunk. Unset, every input is one chunk.
   std::function<int64_t()> next_chunk_bytes;
-  // The most bytes in a slab, unless one unit is larger. 0 keeps the engine's default.
+  // The most bytes in a slab, unless one unit is larger. 0 keeps the engine's default, and an
+  // engine that the test made always keeps its own.
   int64_t slab_bytes = 0;
 };
 
@@ -34,5 +40,11 @@ struct Cutting {
 // unaligned, so that a byte left unwritten shows. A launch that the device does not claim is a
 // kFailedPrecondition with its reason.
 absl::StatusOr<Tensors> RunOp(Device& device, const OpCall& call, const Cutting& cutting = {});
+
+// The same, on whichever of an engine's devices `pin` allows.
+absl::StatusOr<Tensors> RunOp(Engine& engine, const OpCall& call, const Cutting& cutting = {},
+                              const std::string& pin = "");
+
+Request RequestOf(const OpCall& call);
 
 }  // namespace quantd::test

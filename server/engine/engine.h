@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "device/pool/pool.h"
+#include "ops/registry.h"
+#include "server/engine/job.h"
+#include "server/engine/memory_budget.h"
+
+namespace quantd {
+
+struct EngineOptions {
+  int64_t memory_budget = DefaultMemoryBudget();
+  Window window;
+  PoolOptions pool;
+};
+
+// The service without its protocols: operators, devices and the memory that they share.
+// Thread-safe, and must outlive its jobs.
+class Engine {
+ public:
+  explicit Engine(Devices devices, const EngineOptions& options = {},
+                  Registry registry = Registry::Builtin());
+
+  const Registry& registry() const { return registry_; }
+  const MemoryBudget& budget() const { return budget_; }
+  DevicePool& pool() { return pool_; }
+
+  // Checks and admits a request. Nothing is allocated for one that fails.
+  absl::StatusOr<std::unique_ptr<Job>> Start(const Request& request, JobOptions options);
+
+ private:
+  const Registry registry_;
+  const Window window_;
+  MemoryBudget budget_;
+  DevicePool pool_;  // Last, because its threads hold reservations.
+};
+
+}  // namespace quantd
