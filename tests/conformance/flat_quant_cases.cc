@@ -33,6 +33,18 @@ OpCall FlatQuantOfNoise(Draw& draw, const TensorSpec& x, DType y) {
   return FlatQuant(draw.Normal(x), p1, p2, y);
 }
 
+// Each token is four times the one before, from the subnormals up. A kernel that picks its
+// instructions by the size of the values crosses over somewhere among them.
+Tensor RisingTokens(Draw& draw, DType dtype, int64_t m, int64_t n) {
+  const int64_t tokens = dtype == kFloat16 ? 12 : 24;
+  Tensor x = {{dtype, {tokens, m, n}}};
+  auto unit = static_cast<float>(reference::Decode(dtype, 1));
+  for (int64_t k = 0; k < tokens; ++k, unit *= 4) {
+    x.bytes.Append(draw.Multiples({dtype, {m, n}}, 15, unit).bytes);
+  }
+  return x;
+}
+
 }  // namespace
 
 OpCall FlatQuantOfSmallIntegers(Draw& draw, const TensorSpec& x, DType y) {
@@ -47,7 +59,7 @@ Calls FlatQuantExactSums() {
   Calls calls;
   for (const auto& [m, n] : kSizes) {
     for (const DType from : kHalves) {
-      const TensorSpec x = {from, {m * n > 20000 ? 1 : 3, m, n}};
+      const TensorSpec x = {from, {m * n > 5000 ? 1 : 3, m, n}};
       const OpCall int4 = FlatQuantOfSmallIntegers(draw, x, kInt4);
       const OpCall mx = With(int4, {}, {{"dtype", "float4_e2m1"}});
       calls.insert(calls.end(), {int4, mx});
@@ -90,9 +102,11 @@ Calls FlatQuantExtremes() {
             With(call, {{"x", whole}, {"kronecker_p2", draw.Multiples(p2.spec, 2, least)}}));
         calls.push_back(With(call, {{"x", draw.Multiples(whole.spec, 3, least * 0x1p12F)},
                                     {"kronecker_p2", draw.Multiples(p2.spec, 2, 0x1p-12F)}}));
-        // Finite tokens that overflow in the first product.
-        calls.push_back(With(
-            call, {{"x", Repeat(whole.spec, {largest})}, {"kronecker_p2", Repeat(p2.spec, {1})}}));
+        calls.push_back(With(call, {{"x", RisingTokens(draw, from, m, n)}}));
+        // Finite tokens that leave T's range in the first product, and in the second.
+        const Tensor huge = Repeat(whole.spec, {largest});
+        calls.push_back(With(call, {{"x", huge}, {"kronecker_p2", Repeat(p2.spec, {1})}}));
+        calls.push_back(FlatQuant(huge, Repeat(p1.spec, {1}), p2, to));
       }
     }
   }
@@ -128,7 +142,7 @@ Calls FlatQuantManySizes() {
   for (const auto& [m, n] : kSizes) {
     for (const DType from : kHalves) {
       for (const DType to : kOutputs) {
-        calls.push_back(FlatQuantOfNoise(draw, {from, {2 + 10000 / (m * n), m, n}}, to));
+        calls.push_back(FlatQuantOfNoise(draw, {from, {1 + 16000 / (m * n), m, n}}, to));
       }
     }
   }

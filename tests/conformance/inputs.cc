@@ -57,7 +57,19 @@ int64_t Draw::Between(int64_t low, int64_t high) {
   return std::uniform_int_distribution(low, high)(bits_);
 }
 
+Tensor Draw::Sample(const Tensor& pool, const Shape& shape) {
+  const std::vector<Code> choices = reference::CodesOf(pool);
+  std::vector<Code> codes(NumElements(shape));
+  for (Code& code : codes) code = choices[bits_() % choices.size()];
+  return reference::FromCodes({pool.spec.dtype, shape}, codes);
+}
+
 Tensor Draw::Normal(const TensorSpec& spec, float deviation) {
+  // Rounding by the reference is slow, so a large tensor reuses values.
+  constexpr int64_t kMostValues = 1 << 14;
+  if (spec.num_elements() > kMostValues) {
+    return Sample(Normal({spec.dtype, {kMostValues}}, deviation), spec.shape);
+  }
   std::normal_distribution<float> normal;
   return Generate(spec, [&] { return normal(bits_) * deviation; });
 }
@@ -68,7 +80,9 @@ Tensor Draw::Scales(const TensorSpec& spec) {
 }
 
 Tensor Draw::Multiples(const TensorSpec& spec, int limit, float unit) {
-  return Generate(spec, [&] { return static_cast<float>(Between(-limit, limit)) * unit; });
+  int next = -limit;
+  const auto multiple = [&] { return static_cast<float>(next++) * unit; };
+  return Sample(Generate({spec.dtype, {2 * limit + 1}}, multiple), spec.shape);
 }
 
 Tensor Draw::Bits(const TensorSpec& spec) {

@@ -37,6 +37,8 @@ class Draw {
   Tensor RowsAround(const Tensor& peaks, int64_t columns);
 
  private:
+  Tensor Sample(const Tensor& pool, const Shape& shape);
+
   std::mt19937_64 bits_;
 };
 

@@ -28,7 +28,7 @@ struct Table {
   bool ties_away = false;
 
   // What rounding can give, in order: each finite magnitude with its code, and then `overflow`.
-  std::vector<std::pair<Real, Code>> ladder;
+  std::vector<std::pair<double, Code>> ladder;
   Code largest = 0;
 };
 
