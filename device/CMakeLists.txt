@@ -5,6 +5,7 @@ quantd_library(quantd_device
   LINKS quantd_tensor Threads::Threads)
 
 add_subdirectory(cpu)
+add_subdirectory(self_test)
 
 # Every kind of device that this build has.
 quantd_library(quantd_devices

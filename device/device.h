@@ -32,6 +32,10 @@ class Kernel {
   virtual void Submit(Slab slab, Done done) = 0;
 };
 
+inline bool IsFault(const absl::Status& status) {
+  return !status.ok() && !absl::IsUnimplemented(status) && !absl::IsResourceExhausted(status);
+}
+
 struct DeviceInfo {
   std::string kind;         // "cpu", "cuda" or "ascend".
   std::string name;         // Unique, such as "cuda:1".
@@ -61,7 +65,8 @@ class Device {
   // waits on hardware, such as uploading resident inputs, to the first slab.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) = 0;
 
-  // Tries to bring the device back after a fault. May block. Kernels from before are not used again.
+  // Tries to bring the device back after a fault. May block. Kernels from before are not used
+  // again.
   virtual absl::Status Reset() { return absl::OkStatus(); }
 };
 

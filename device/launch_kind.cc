@@ -7,7 +7,7 @@ namespace {
 
 template <class C>
 std::string Named(const char* what, const C& c) {
-  return absl::StrCat(what, " ", NameOf(c.x), " to ", NameOf(FormatDType(c.y)));
+  return absl::StrCat(what, " ", NameOf(FormatDType(c.x)), " to ", NameOf(FormatDType(c.y)));
 }
 
 std::string KindOf(const Quantize& c) {

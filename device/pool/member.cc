@@ -39,8 +39,8 @@ DeviceReport Member::Report() const {
   const std::lock_guard lock(mutex_);
   report.quarantined = !fault_.ok();
   if (report.quarantined) report.problems.emplace_back(Quarantined(fault_).message());
-  for (const auto& [kind, verdict] : verdicts_) {
-    if (!verdict.ok()) report.problems.push_back(Withdrawal(kind, verdict));
+  for (const auto& [kind, finding] : findings_) {
+    if (!finding.verdict.ok()) report.problems.push_back(Withdrawal(kind, finding.verdict));
   }
   return report;
 }
@@ -50,13 +50,13 @@ absl::Status Member::Accepts(const Launch& launch) const {
   if (!examiner_) return absl::OkStatus();
   const std::string kind = LaunchKind(launch.computation);
   const std::lock_guard lock(mutex_);
-  const auto verdict = verdicts_.find(kind);
-  if (verdict == verdicts_.end()) {
+  const auto finding = findings_.find(kind);
+  if (finding == findings_.end()) {
     if (!fault_.ok()) return Quarantined(fault_);
     return absl::UnimplementedError(absl::StrCat("its self-test did not cover '", kind, "'"));
   }
-  return verdict->second.ok() ? absl::OkStatus()
-                              : absl::UnimplementedError(Withdrawal(kind, verdict->second));
+  const absl::Status& verdict = finding->second.verdict;
+  return verdict.ok() ? verdict : absl::UnimplementedError(Withdrawal(kind, verdict));
 }
 
 absl::StatusOr<Member::Epoch> Member::BeginSlab() {
@@ -67,11 +67,8 @@ absl::StatusOr<Member::Epoch> Member::BeginSlab() {
 }
 
 void Member::EndSlab(const absl::Status& outcome) {
-  if (outcome.ok()) {
-    ++done_;
-  } else if (!absl::IsUnimplemented(outcome) && !absl::IsResourceExhausted(outcome)) {
-    Quarantine(outcome);
-  }
+  if (outcome.ok()) ++done_;
+  if (IsFault(outcome)) Quarantine(outcome);
   --in_flight_;
 }
 
@@ -85,16 +82,35 @@ void Member::Quarantine(const absl::Status& fault) {
   on_quarantine_();
 }
 
-void Member::Admit() {
-  absl::StatusOr<Verdicts> verdicts = examiner_ ? examiner_(*device_) : Verdicts();
-  if (!verdicts.ok()) return Quarantine(verdicts.status());
-  for (const auto& [kind, verdict] : *verdicts) {
-    if (!verdict.ok()) Log(LogLevel::kError, "%s is %s", info().name, Withdrawal(kind, verdict));
+void Member::Record(const Findings& findings) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [kind, finding] : findings) {
+    // A wrong answer is not forgiven, since a device that is right only at times is of no use.
+    if (absl::IsDataLoss(findings_[kind].verdict)) continue;
+    findings_[kind] = finding;
+    if (!finding.verdict.ok())
+      Log(LogLevel::kError, "%s is %s", info().name, Withdrawal(kind, finding.verdict));
   }
+}
+
+void Member::Admit() {
+  const absl::StatusOr<Findings> findings = examiner_ ? examiner_(*device_) : Findings();
+  if (!findings.ok()) return Quarantine(findings.status());
+  Record(*findings);
   Log(LogLevel::kInfo, "%s is ready (%s)", info().name, info().description);
   const std::lock_guard lock(mutex_);
-  verdicts_ = *std::move(verdicts);
   fault_ = absl::OkStatus();
+}
+
+absl::StatusOr<Findings> Member::Examine(const Examiner& examiner) {
+  // Counting as a slab keeps a probe from resetting the device meanwhile.
+  QUANTD_RETURN_IF_ERROR(BeginSlab().status());
+  absl::StatusOr<Findings> findings = examiner(*device_);
+  if (findings.ok()) Record(*findings);
+  if (IsFault(findings.status()) && !absl::IsCancelled(findings.status()))
+    Quarantine(findings.status());
+  --in_flight_;
+  return findings;
 }
 
 void Member::Probe() {

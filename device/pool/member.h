@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,13 +11,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "device/device.h"
+#include "device/findings.h"
 
 namespace quantd {
-
-// The result of a self-test for each LaunchKind that the device claimed: OK, or how it was wrong.
-using Verdicts = std::map<std::string, absl::Status>;
-// Tests a device. An error means that it could not be tested at all.
-using Examiner = std::function<absl::StatusOr<Verdicts>(Device&)>;
 
 struct DeviceReport {
   DeviceInfo info;
@@ -56,11 +51,14 @@ class Member {
 
   // Examines the device and puts it in service, unless it cannot be examined.
   void Admit();
+  // Examines the device while it serves, and withdraws it from what it gets wrong.
+  absl::StatusOr<Findings> Examine(const Examiner& examiner);
   // Resets and admits a quarantined device, once it has no slab left.
   void Probe();
 
  private:
   void Quarantine(const absl::Status& fault);
+  void Record(const Findings& findings);
 
   const std::unique_ptr<Device> device_;
   const Examiner examiner_;
@@ -71,7 +69,7 @@ class Member {
   mutable std::mutex mutex_;
   absl::Status fault_;
   Epoch epoch_ = 0;
-  Verdicts verdicts_;
+  Findings findings_;
 };
 
 }  // namespace quantd

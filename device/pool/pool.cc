@@ -89,6 +89,24 @@ std::vector<DeviceReport> DevicePool::Report() const {
   return reports;
 }
 
+absl::StatusOr<std::vector<Examination>> DevicePool::Examine(absl::string_view pin,
+                                                             const Examiner& examiner) {
+  QUANTD_RETURN_IF_ERROR(CheckPin(pin));
+  const std::unique_lock lock(examination_mutex_, std::try_to_lock);
+  if (!lock)
+    return absl::UnavailableError("a self-test is already running; try again when it is done");
+  std::vector<Examination> examinations;
+  examinations.reserve(members_.size());  // The threads refer to the elements.
+  std::vector<std::jthread> threads;
+  for (const auto& member : members_) {
+    if (!member->is_accelerator() || !Matches(*member, pin)) continue;
+    Examination& examination = examinations.emplace_back(member->info(), Findings());
+    threads.emplace_back([&] { examination.findings = member->Examine(examiner); });
+  }
+  threads.clear();
+  return examinations;
+}
+
 void DevicePool::Probe() {
   const std::lock_guard lock(probe_mutex_);
   for (const auto& member : members_) member->Probe();

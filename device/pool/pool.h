@@ -22,6 +22,11 @@ struct PoolOptions {
   std::chrono::milliseconds probe_delay = std::chrono::seconds(5);
 };
 
+struct Examination {
+  DeviceInfo device;
+  absl::StatusOr<Findings> findings;
+};
+
 // The devices of a service. It keeps faulty ones out of service until they recover. Thread-safe.
 class DevicePool {
  public:
@@ -40,6 +45,10 @@ class DevicePool {
 
   std::vector<DeviceReport> Report() const;
 
+  // Examines the accelerators that `pin` allows, all at once and while they serve. Each is
+  // withdrawn from what it gets wrong. Refused while another examination runs.
+  absl::StatusOr<std::vector<Examination>> Examine(absl::string_view pin, const Examiner& examiner);
+
   // Probes the quarantined devices now, as the pool does by itself from time to time.
   void Probe();
 
@@ -55,6 +64,7 @@ class DevicePool {
   int64_t leases_ = 0;
 
   std::mutex probe_mutex_;
+  std::mutex examination_mutex_;
   std::vector<std::unique_ptr<Member>> members_;
   std::thread watcher_;
 };

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "device/device.h"
+#include "tensor/buffer.h"
+
+namespace quantd {
+
+// Computations of every LaunchKind, in the layouts that Ascend's kernels take and in others. `size`
+// multiplies their rows. Resident values are exact in every float input dtype.
+std::vector<Computation> SampleComputations(int64_t size);
+
+// Seeded data for the sliced inputs of `launch`. It has no subnormals, which Ascend's division
+// flushes.
+std::vector<Buffer> SampleInputs(Device& cpu, const Launch& launch, uint32_t seed);
+
+}  // namespace quantd
