@@ -8,6 +8,6 @@ add_custom_command(
   DEPENDS ${schema}.proto)
 
 quantd_library(quantd_proto
-  SOURCES ${generated}.pb.cc ${generated}.grpc.pb.cc
+  SOURCES convert.cc frame.cc ${generated}.pb.cc ${generated}.grpc.pb.cc
   LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(quantd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

@@ -67,8 +67,8 @@ struct RunResult {
   RunSummary summary;
 };
 
-// Thread-safe, and cheap to copy. Each method blocks, and calls readers and sinks on its own thread.
-// Errors carry the server's code and message.
+// Thread-safe, and cheap to copy. Each method blocks, and calls readers and sinks on its own
+// thread. Errors carry the server's code and message.
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH. The connection is made on first use.
@@ -85,9 +85,14 @@ class Client {
 
   absl::StatusOr<std::vector<v1::OpSchema>> ListOps() const;
   absl::StatusOr<std::vector<v1::DeviceStatus>> ListDevices() const;
+  // Tests the accelerators that `device` names, or all of them, against the server's CPU.
+  absl::StatusOr<std::vector<v1::DeviceSelfTest>> SelfTest(const std::string& device = "") const;
 
  private:
+  absl::Status Explained(const absl::Status& status) const;
+
   std::shared_ptr<grpc::Channel> channel_;
+  std::string address_;  // For messages. Empty if the caller made the channel.
 };
 
 }  // namespace quantd

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace quantd {
+
+// Makes malloc reuse the memory of freed messages and slabs. By default it returns them to the
+// system, and faulting them in again costs more than quantizing them. For main to call.
+void KeepFreedMemory();
+
+}  // namespace quantd
