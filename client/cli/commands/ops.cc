@@ -1,0 +1,46 @@
+#include "base/status_macros.h"
+#include "client/cli/command.h"
+#include "client/cli/json.h"
+#include "client/cli/op_schema.h"
+#include "client/cli/table.h"
+#include "client/cpp/client.h"
+
+namespace quantd::cli::commands {
+namespace {
+
+absl::Status DescribeOne(Invocation& invocation) {
+  QUANTD_ASSIGN_OR_RETURN(const v1::OpSchema op,
+                          FetchOp(invocation.connection, invocation.operands.front()));
+  if (invocation.json) {
+    OpJson(op).Print(invocation.console.out);
+  } else {
+    invocation.console.out << DescribeOp(op);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Ops(Invocation& invocation) {
+  if (!invocation.operands.empty()) return DescribeOne(invocation);
+  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::OpSchema> schemas, client->ListOps());
+  if (invocation.json) {
+    Json::Object({{"ops", Json::ArrayOf(schemas, OpJson)}}).Print(invocation.console.out);
+    return absl::OkStatus();
+  }
+  Table table;
+  for (const v1::OpSchema& op : schemas) table.Add({op.name(), op.summary()});
+  invocation.console.out << table.ToString();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+extern constexpr Command ops = {
+    .name = "ops",
+    .usage = "[OP]",
+    .summary = "List the operators, or describe one",
+    .max_operands = 1,
+    .run = Ops,
+};
+
+}  // namespace quantd::cli::commands

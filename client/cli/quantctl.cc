@@ -1,0 +1,139 @@
+#include "client/cli/quantctl.h"
+
+#include <cstdlib>
+#include <iterator>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "client/cli/command.h"
+#include "client/cli/op_schema.h"
+#include "client/cli/table.h"
+
+namespace quantd::cli {
+
+// The list comes from CMakeLists.txt.
+namespace commands {
+extern const Command QUANTCTL_COMMANDS;
+
+std::vector<Command> All() { return {QUANTCTL_COMMANDS}; }
+}  // namespace commands
+
+namespace {
+
+constexpr Flag kServer = {"--server", "ADDRESS",
+                          "HOST:PORT or unix:PATH (default: $QUANTD_SERVER, else this process)"};
+constexpr Flag kDevice = {"--device", "KIND",
+                          "Use only cpu, cuda or ascend, or one such as cuda:1"};
+constexpr Flag kJson = {"--json", "", "Print the result as JSON"};
+constexpr Flag kVersion = {"--version", "", "Print the version"};
+constexpr Flag kHelp = {"--help", "", "Print this help", "-h"};
+constexpr Flag kCommonFlags[] = {kServer, kDevice, kJson, kVersion, kHelp};
+
+std::string FlagTable(absl::Span<const Flag> flags) {
+  Table table;
+  for (const Flag& flag : flags) {
+    const absl::string_view comma = flag.short_name.empty() ? "" : ", ";
+    table.Add({absl::StrCat(flag.short_name, comma, flag.name, " ", flag.value), flag.help});
+  }
+  return table.ToHelp();
+}
+
+std::string Overview() {
+  Table table;
+  for (const Command& command : commands::All()) table.Add({command.name, command.summary});
+  return absl::StrCat(
+      "Usage: quantctl COMMAND [FLAG]...\n\n"
+      "Quantizes tensors, in this process or on a quantd server.\n\nCommands:\n",
+      table.ToHelp(), "\nFlags:\n", FlagTable(kCommonFlags),
+      "\n`quantctl COMMAND --help` says more.\n");
+}
+
+absl::Status PrintHelp(const Command& command, absl::Span<const Flag> flags,
+                       absl::Span<const std::string> words, Connection& connection,
+                       const Console& console) {
+  std::string about = absl::StrCat(command.summary, ".\n");
+  if (command.calls_op && !words.empty() && !words.front().starts_with('-')) {
+    QUANTD_ASSIGN_OR_RETURN(const v1::OpSchema op, FetchOp(connection, words.front()));
+    about = DescribeOp(op);
+  }
+  console.out << "Usage: quantctl " << command.name << (command.usage.empty() ? "" : " ")
+              << command.usage << "\n\n"
+              << about << "\nFlags:\n"
+              << FlagTable(flags) << (command.details.empty() ? "" : "\n") << command.details;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Command> FindCommand(absl::string_view name) {
+  std::vector<absl::string_view> names;
+  for (const Command& command : commands::All()) {
+    if (command.name == name) return command;
+    names.push_back(command.name);
+  }
+  return Invalid("%s is not a command; %s", Quote(name), SuggestName(name, names));
+}
+
+absl::Status Invoke(const Command& command, std::vector<std::string> words, FlagValues flags,
+                    Connection& connection, const Console& console) {
+  std::vector<Flag> known(command.flags.begin(), command.flags.end());
+  QUANTD_RETURN_IF_ERROR(flags.Take(known, words));
+  known.insert(known.end(), std::begin(kCommonFlags), std::end(kCommonFlags));
+  if (flags.Has(kHelp)) return PrintHelp(command, known, words, connection, console);
+
+  QUANTD_ASSIGN_OR_RETURN(FreeWords free, ParseFreeWords(words, command.calls_op, known));
+  const std::string usage = absl::StrCat("the usage is quantctl ", command.name,
+                                         command.usage.empty() ? "" : " ", command.usage);
+  if (free.operands.size() < command.min_operands) return Invalid("too few arguments; %s", usage);
+  if (free.operands.size() > command.max_operands) {
+    return Invalid("%s is one argument too many; %s", Quote(free.operands[command.max_operands]),
+                   usage);
+  }
+  const bool json = flags.Has(kJson);
+  Invocation invocation{
+      console, connection, std::move(flags), std::move(free.operands), std::move(free.attributes),
+      json};
+  return command.run(invocation);
+}
+
+std::string ServerAddress(const FlagValues& flags) {
+  if (flags.Has(kServer)) return flags.Get(kServer);
+  const char* const from_environment = std::getenv("QUANTD_SERVER");
+  return from_environment == nullptr ? "" : from_environment;
+}
+
+absl::Status Dispatch(std::vector<std::string> words, const Console& console) {
+  FlagValues flags;
+  QUANTD_RETURN_IF_ERROR(flags.Take(kCommonFlags, words));
+  if (flags.Has(kVersion)) {
+    console.out << "quantctl " QUANTCTL_VERSION "\n";
+    return absl::OkStatus();
+  }
+  if (words.empty()) {
+    (flags.Has(kHelp) ? console.out : console.err) << Overview();
+    return flags.Has(kHelp) ? absl::OkStatus()
+                            : Invalid("no command is given; name one of those above");
+  }
+  QUANTD_ASSIGN_OR_RETURN(const Command command, FindCommand(words.front()));
+  words.erase(words.begin());
+  Connection connection(ServerAddress(flags), flags.Get(kDevice));
+  return Invoke(command, std::move(words), std::move(flags), connection, console);
+}
+
+bool BlamesTheRequest(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsNotFound(status) ||
+         absl::IsOutOfRange(status) || absl::IsFailedPrecondition(status) ||
+         absl::IsAlreadyExists(status);
+}
+
+}  // namespace
+
+int RunQuantctl(std::vector<std::string> words, const Console& console) {
+  absl::Status status = Dispatch(std::move(words), console);
+  if (!console.out.flush()) status.Update(absl::InternalError("cannot write to standard output"));
+  if (status.ok()) return kExitDone;
+  console.Say(status.message());
+  return BlamesTheRequest(status) ? kExitBadRequest : kExitFailed;
+}
+
+}  // namespace quantd::cli
