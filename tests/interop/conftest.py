@@ -8,7 +8,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import grpc
 import pytest
+from stock_client import StockClient
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -52,3 +54,10 @@ def quantd() -> Iterator[str]:
             server.terminate()
             if relay.is_alive():
                 relay.join()
+
+
+@pytest.fixture(scope="session")
+def client(quantd: str) -> Iterator[StockClient]:
+    """A stock gRPC client of that server."""
+    with grpc.insecure_channel(quantd) as channel:
+        yield StockClient(channel)
