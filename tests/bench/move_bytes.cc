@@ -1,0 +1,57 @@
+#include "tests/bench/move_bytes.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <latch>
+
+#include "base/math.h"
+
+namespace quantd::bench {
+namespace {
+
+using Line = uint64_t __attribute__((vector_size(64)));
+constexpr int64_t kLine = sizeof(Line);
+constexpr int64_t kPrefetchLines = 64;
+
+#ifdef __x86_64__
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
+void MoveLines(const Line* from, int64_t reads, Line* to, int64_t writes) {
+  // Whole lines at a time, in the ratio of the two sizes, rounded to favour the copy.
+  const int64_t steps = std::max<int64_t>(std::min(reads, writes), 1);
+  const int64_t reads_per_step = (reads + steps / 8) / steps;
+  const int64_t writes_per_step = (writes + steps / 8) / steps;
+  const int64_t whole = std::min(reads / std::max<int64_t>(reads_per_step, 1),
+                                 writes / std::max<int64_t>(writes_per_step, 1));
+  for (int64_t step = 0; step < whole; ++step) {
+    Line line = {};
+    for (int64_t i = 0; i < reads_per_step; ++i) {
+      __builtin_prefetch(from + kPrefetchLines);
+      line ^= *from++;
+    }
+    for (int64_t i = 0; i < writes_per_step; ++i) *to++ = line;
+  }
+}
+
+}  // namespace
+
+void MoveBytes(const Buffer& from, const Buffer& to, WorkerPool& workers) {
+  const int64_t parts = from.size() + to.size() < 256 * kKiB ? 1 : workers.size();
+  const auto move_part = [&](int64_t part) {
+    const int64_t reads = from.size() / kLine / parts;
+    const int64_t writes = to.size() / kLine / parts;
+    MoveLines(reinterpret_cast<const Line*>(from.data()) + part * reads, reads,
+              reinterpret_cast<Line*>(to.data()) + part * writes, writes);
+  };
+  std::latch finished(parts - 1);
+  for (int64_t part = 1; part < parts; ++part) {
+    workers.Schedule([&, part](int /*worker*/) {
+      move_part(part);
+      finished.count_down();
+    });
+  }
+  move_part(0);
+  finished.wait();
+}
+
+}  // namespace quantd::bench
