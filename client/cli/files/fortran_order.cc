@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 
 namespace quantd::cli {
 namespace {
@@ -175,17 +177,21 @@ class Reorderer {
     Shape counts;
     for (size_t d = 0; d < shape_.size(); ++d) counts.push_back(CeilDiv(shape_[d], extent_[d]));
     Shape index(shape_.size());
+    const int64_t total = NumElements(shape_) * width_;
     int64_t done = 0;
     do {
       const Tile tile = TileAt(index);
       QUANTD_RETURN_IF_ERROR(Load(tile));
-      QUANTD_RETURN_IF_ERROR(
+      const absl::Status written =
           ForEachRun(shape_, tile, [&](int64_t in_file, int64_t in_tile, int64_t length) {
             return scratch->WriteAt(in_file * width_,
                                     Borrow(tile_.data() + in_tile * width_, length * width_));
-          }));
+          });
+      QUANTD_RETURN_IF_ERROR(WithContext(
+          absl::StrCat("undoing Fortran order takes ", FormatBytes(total), " of scratch space"),
+          written));
       done += NumElements(tile.extent) * width_;
-      if (options_.on_progress) options_.on_progress(done, NumElements(shape_) * width_);
+      if (options_.on_progress) options_.on_progress(done, total);
     } while (Advance(index, counts));
     stored_ = tile_ = Buffer();
     return FileBytes(std::move(scratch), 0);

@@ -20,7 +20,7 @@ struct ReorderOptions {
   // How much is reordered at once. A few times this is in memory.
   int64_t tile_bytes = 32 * kMiB;
   // The shortest read that is worth a system call.
-  int64_t run_bytes = 4 * kKiB;
+  int64_t run_bytes = kKiB;
 };
 
 // Returns the row-major bytes of a Fortran-order tensor whose elements have 1, 2, 4 or 8 bytes.
