@@ -12,6 +12,7 @@
 #include "client/cli/arguments.h"
 #include "client/cli/connection.h"
 #include "client/cli/console.h"
+#include "client/cli/json.h"
 #include "tensor/attribute.h"
 
 namespace quantd::cli {
@@ -24,6 +25,11 @@ struct Invocation {
   std::vector<std::string> operands;
   Attributes attributes;
   bool json = false;
+
+  // Prints the result in the form that was asked for.
+  void Print(const Json& for_scripts, const std::string& for_people) const {
+    console.out << (json ? for_scripts.text() + "\n" : for_people);
+  }
 };
 
 struct Command {

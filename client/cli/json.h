@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <ostream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,8 +40,8 @@ class Json {
     return Array(items);
   }
 
-  // Prints one line.
-  void Print(std::ostream& out) const { out << text_ << '\n'; }
+  // One line.
+  const std::string& text() const { return text_; }
 
  private:
   std::string text_ = "null";

@@ -36,7 +36,7 @@ Json DeviceJson(const v1::DeviceStatus& device) {
                        {"problems", Json::ArrayOf(device.problems())}});
 }
 
-void PrintDevices(const std::vector<v1::DeviceStatus>& statuses, std::ostream& out) {
+std::string DevicesText(const std::vector<v1::DeviceStatus>& statuses) {
   Table table;
   table.Add({"DEVICE", "STATE", "IN FLIGHT", "SLABS DONE", "MEMORY", "DESCRIPTION"});
   std::string problems;
@@ -47,7 +47,7 @@ void PrintDevices(const std::vector<v1::DeviceStatus>& statuses, std::ostream& o
       absl::StrAppend(&problems, Printable(device.name()), ": ", Printable(problem), "\n");
     }
   }
-  out << table.ToString() << problems;
+  return table.ToString() + problems;
 }
 
 absl::Status Devices(Invocation& invocation) {
@@ -63,11 +63,8 @@ absl::Status Devices(Invocation& invocation) {
   if (!pin.empty() && shown.empty()) {
     return Invalid("the server has no device %s; %s", Quote(pin), SuggestName(pin, names));
   }
-  if (invocation.json) {
-    Json::Object({{"devices", Json::ArrayOf(shown, DeviceJson)}}).Print(invocation.console.out);
-  } else {
-    PrintDevices(shown, invocation.console.out);
-  }
+  invocation.Print(Json::Object({{"devices", Json::ArrayOf(shown, DeviceJson)}}),
+                   DevicesText(shown));
   return absl::OkStatus();
 }
 

@@ -41,15 +41,12 @@ absl::Status Infer(Invocation& invocation) {
   QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
   QUANTD_ASSIGN_OR_RETURN(const std::vector<NamedSpec> outputs, client->Infer(call));
 
-  if (invocation.json) {
-    Json::Object({{"outputs", Json::ArrayOf(outputs, TensorJson)}}).Print(invocation.console.out);
-    return absl::OkStatus();
-  }
   Table table;
   for (const auto& [name, spec] : outputs) {
     table.Add({name, NameOf(spec.dtype), ToString(spec.shape), FormatBytes(spec.num_bytes())});
   }
-  invocation.console.out << table.ToString();
+  invocation.Print(Json::Object({{"outputs", Json::ArrayOf(outputs, TensorJson)}}),
+                   table.ToString());
   return absl::OkStatus();
 }
 

@@ -40,7 +40,7 @@ std::string RemarksOn(const StoredTensor& tensor) {
   return absl::StrJoin(remarks, ", ");
 }
 
-void PrintFile(const TensorFile& file, std::ostream& out) {
+std::string FileText(const TensorFile& file) {
   Table tensors;
   int64_t bytes = 0;
   for (const StoredTensor& tensor : file.tensors) {
@@ -49,11 +49,13 @@ void PrintFile(const TensorFile& file, std::ostream& out) {
                  FormatBytes(tensor.size), RemarksOn(tensor)});
     bytes += tensor.size;
   }
-  out << tensors.ToString() << file.format << ", " << file.tensors.size()
-      << (file.tensors.size() == 1 ? " tensor, " : " tensors, ") << FormatBytes(bytes) << '\n';
+  std::string text =
+      absl::StrCat(tensors.ToString(), file.format, ", ", file.tensors.size(),
+                   file.tensors.size() == 1 ? " tensor, " : " tensors, ", FormatBytes(bytes), "\n");
   for (const auto& [key, value] : file.metadata) {
-    out << "metadata " << Quote(key) << ": " << Quote(value) << '\n';
+    absl::StrAppend(&text, "metadata ", Quote(key), ": ", Quote(value), "\n");
   }
+  return text;
 }
 
 absl::Status Inspect(Invocation& invocation) {
@@ -63,11 +65,7 @@ absl::Status Inspect(Invocation& invocation) {
     QUANTD_ASSIGN_OR_RETURN(StoredTensor tensor, file.Find(path.tensor));
     file.tensors = {std::move(tensor)};
   }
-  if (invocation.json) {
-    FileJson(file).Print(invocation.console.out);
-  } else {
-    PrintFile(file, invocation.console.out);
-  }
+  invocation.Print(FileJson(file), FileText(file));
   return absl::OkStatus();
 }
 

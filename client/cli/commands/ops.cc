@@ -11,11 +11,7 @@ namespace {
 absl::Status DescribeOne(Invocation& invocation) {
   QUANTD_ASSIGN_OR_RETURN(const v1::OpSchema op,
                           FetchOp(invocation.connection, invocation.operands.front()));
-  if (invocation.json) {
-    OpJson(op).Print(invocation.console.out);
-  } else {
-    invocation.console.out << DescribeOp(op);
-  }
+  invocation.Print(OpJson(op), DescribeOp(op));
   return absl::OkStatus();
 }
 
@@ -23,13 +19,9 @@ absl::Status Ops(Invocation& invocation) {
   if (!invocation.operands.empty()) return DescribeOne(invocation);
   QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
   QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::OpSchema> schemas, client->ListOps());
-  if (invocation.json) {
-    Json::Object({{"ops", Json::ArrayOf(schemas, OpJson)}}).Print(invocation.console.out);
-    return absl::OkStatus();
-  }
   Table table;
   for (const v1::OpSchema& op : schemas) table.Add({op.name(), op.summary()});
-  invocation.console.out << table.ToString();
+  invocation.Print(Json::Object({{"ops", Json::ArrayOf(schemas, OpJson)}}), table.ToString());
   return absl::OkStatus();
 }
 

@@ -75,15 +75,15 @@ Json ReportJson(const Report& report) {
                        {"server_seconds", absl::ToDoubleSeconds(report.summary.server_time)}});
 }
 
-void PrintReport(const Report& report, std::ostream& out) {
+std::string ReportText(const Report& report) {
   const auto describe = [](std::string* text, const NamedSpec& output) {
     absl::StrAppend(text, output.name, " ", ToString(output.spec));
   };
   const int64_t bytes_in = TotalBytes(report.inputs);
   const double seconds = std::max(absl::ToDoubleSeconds(report.time), 1e-6);
   const std::string devices = absl::StrJoin(report.summary.devices, ", ");
-  out << Printable(absl::StrCat(report.file, ": ", absl::StrJoin(report.outputs, ", ", describe)))
-      << absl::StrFormat("\n%s in, %s out, %.3f s (%s/s)%s%s\n", FormatBytes(bytes_in),
+  return Printable(absl::StrCat(report.file, ": ", absl::StrJoin(report.outputs, ", ", describe))) +
+         absl::StrFormat("\n%s in, %s out, %.3f s (%s/s)%s%s\n", FormatBytes(bytes_in),
                          FormatBytes(TotalBytes(report.outputs)), seconds,
                          FormatBytes(static_cast<int64_t>(bytes_in / seconds)),
                          devices.empty() ? "" : " on ", Printable(devices));
@@ -147,11 +147,7 @@ absl::Status Run(Invocation& invocation) {
   QUANTD_RETURN_IF_ERROR(writer->Commit());
 
   progress.Erase();
-  if (invocation.json) {
-    ReportJson(report).Print(invocation.console.out);
-  } else {
-    PrintReport(report, invocation.console.out);
-  }
+  invocation.Print(ReportJson(report), ReportText(report));
   return absl::OkStatus();
 }
 
