@@ -6,6 +6,7 @@ set(commands
   infer
   ops
   devices
+  selftest
   inspect)
 
 list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc" OUTPUT_VARIABLE command_sources)

@@ -87,9 +87,8 @@ Client::Client(const std::string& address)
 Client::Client(std::shared_ptr<grpc::Channel> channel) : channel_(std::move(channel)) {}
 
 absl::Status Client::Explained(const absl::Status& status) const {
-  if (!absl::IsUnavailable(status) || channel_->GetState(false) == GRPC_CHANNEL_READY ||
-      address_.empty())
-    return status;
+  if (!absl::IsUnavailable(status) || address_.empty()) return status;
+  if (channel_->GetState(false) == GRPC_CHANNEL_READY) return status;
   return WithContext(
       absl::StrCat("cannot reach quantd at ", address_, "; check that it is running there"),
       status);
