@@ -47,11 +47,12 @@ DeviceReport Member::Report() const {
 
 absl::Status Member::Accepts(const Launch& launch) const {
   QUANTD_RETURN_IF_ERROR(device_->Claim(launch));
-  if (!examiner_) return absl::OkStatus();
+  if (!is_accelerator()) return absl::OkStatus();
   const std::string kind = LaunchKind(launch.computation);
   const std::lock_guard lock(mutex_);
   const auto finding = findings_.find(kind);
   if (finding == findings_.end()) {
+    if (!examiner_) return absl::OkStatus();
     if (!fault_.ok()) return Quarantined(fault_);
     return absl::UnimplementedError(absl::StrCat("its self-test did not cover '", kind, "'"));
   }
@@ -88,8 +89,9 @@ void Member::Record(const Findings& findings) {
     // A wrong answer is not forgiven, since a device that is right only at times is of no use.
     if (absl::IsDataLoss(findings_[kind].verdict)) continue;
     findings_[kind] = finding;
-    if (!finding.verdict.ok())
-      Log(LogLevel::kError, "%s is %s", info().name, Withdrawal(kind, finding.verdict));
+    if (finding.verdict.ok()) continue;
+    ++epoch_;
+    Log(LogLevel::kError, "%s is %s", info().name, Withdrawal(kind, finding.verdict));
   }
 }
 

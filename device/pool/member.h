@@ -27,7 +27,8 @@ struct DeviceReport {
 // One device of a pool, with its health and its load. Thread-safe.
 class Member {
  public:
-  // Counts the quarantines so far. A kernel is good only within the epoch that prepared it.
+  // Counts the quarantines and withdrawals so far. A kernel is good only within the epoch that
+  // prepared it.
   using Epoch = int64_t;
 
   // With an examiner, the member serves only the kinds of launch that it has passed, and nothing

@@ -68,7 +68,7 @@ absl::StatusOr<std::shared_ptr<Kernel>> Placement::KernelFor(Candidate& candidat
                                                              Member::Epoch epoch) {
   const std::lock_guard lock(mutex_);
   if (candidate.kernel == nullptr || candidate.epoch != epoch) {
-    // The self-test after a quarantine may have withdrawn the device from this launch.
+    // A self-test may have withdrawn the device from this launch since it was placed.
     if (epoch > 0) QUANTD_RETURN_IF_ERROR(candidate.member->Accepts(*launch_));
     QUANTD_ASSIGN_OR_RETURN(candidate.kernel, candidate.member->device().Prepare(launch_));
     candidate.epoch = epoch;

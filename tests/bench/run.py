@@ -24,6 +24,9 @@ BIN = Path(os.environ.get("QUANTD_BIN_DIR", Path(__file__).parents[2] / "build" 
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
 ROUND_SECONDS = 0.05
 OURS = ("kernel", "copy", "rpc", "echo")
+HEADER = """\
+| Case | Kernel, G elements/s | Of a copy | Against the best peer | RPC, ms | Of an echo |
+|---|--:|--:|---|--:|--:|"""
 
 Timer = Callable[[], float]
 
@@ -143,10 +146,7 @@ def main() -> None:
         ]
         for rows, columns in shapes:
             print(f"\n{rows} x {columns}, {torch.get_num_threads()} threads\n")
-            print(
-                "| Case | Kernel, G elements/s | Of a copy | Against the best peer | RPC, ms | Of an echo |"
-            )
-            print("|---|--:|--:|---|--:|--:|")
+            print(HEADER)
             for case in cases(rows, columns):
                 if not re.search(arguments.only, case.name):
                     continue

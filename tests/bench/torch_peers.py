@@ -1,4 +1,7 @@
-"""The operators in PyTorch, written for speed: none handles NaN, and FlatQuant keeps u in 16 bits."""
+"""The operators in PyTorch.
+
+They are written for speed: none handles NaN, and FlatQuant keeps u in 16 bits.
+"""
 
 import torch
 from torch import Tensor

@@ -4,11 +4,14 @@ quantd_library(quantd_conformance_data
   LINKS quantd_reference)
 target_compile_options(quantd_conformance_data PRIVATE -O2)
 
+quantd_library(quantd_conformance_cases
+  SOURCES
+    cast_cases.cc dynamic_cases.cc flat_quant_cases.cc known_answers.cc quantize_cases.cc
+    shape_cases.cc
+  LINKS quantd_conformance_data quantd_test_support)
+
 # An object library, because nothing refers to the tests that it registers.
-add_library(quantd_conformance OBJECT
-  cast_cases.cc conformance.cc dynamic_cases.cc flat_quant_cases.cc known_answers.cc
-  quantize_cases.cc shape_cases.cc)
-target_link_libraries(quantd_conformance
-  PUBLIC quantd_conformance_data quantd_test_support quantd_cpu GTest::gtest)
+add_library(quantd_conformance OBJECT conformance.cc)
+target_link_libraries(quantd_conformance PUBLIC quantd_conformance_cases quantd_cpu GTest::gtest)
 
 quantd_test(compare_test SOURCES compare_test.cc LINKS quantd_conformance_data)

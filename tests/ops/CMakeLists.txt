@@ -1,0 +1,1 @@
+quantd_test(registry_test SOURCES registry_test.cc LINKS quantd_test_support quantd_reference)

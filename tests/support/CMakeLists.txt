@@ -1,3 +1,3 @@
 quantd_library(quantd_test_support
-  SOURCES run_op.cc
+  SOURCES run_op.cc scripted_device.cc
   LINKS quantd_engine quantd_cpu)
