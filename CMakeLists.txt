@@ -29,6 +29,9 @@ if(QUANTD_RPC)
   add_subdirectory(server/rpc)
   add_subdirectory(client/cpp)
   add_subdirectory(client/cli)
+
+  include(cmake/Install.cmake)
+  include(cmake/Package.cmake)
 endif()
 
 if(QUANTD_TESTS)

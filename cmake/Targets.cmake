@@ -13,10 +13,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_library(quantd_options INTERFACE)
-target_include_directories(quantd_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(quantd_options INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 # A fused multiply-add would skip a rounding that the operators define.
 target_compile_options(quantd_options INTERFACE
-  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers>)
+  $<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra
+                                              -Wno-missing-field-initializers>>)
 if(QUANTD_SANITIZE)
   target_compile_options(quantd_options INTERFACE
     $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -g1>)

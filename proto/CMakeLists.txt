@@ -10,4 +10,4 @@ add_custom_command(
 quantd_library(quantd_proto
   SOURCES convert.cc frame.cc ${generated}.pb.cc ${generated}.grpc.pb.cc
   LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf)
-target_include_directories(quantd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(quantd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)

@@ -1,0 +1,9 @@
+# Read by find_package(Quantd). Link Quantd::client.
+
+include(CMakeFindDependencyMacro)
+find_dependency(absl CONFIG)
+find_dependency(spdlog CONFIG)
+find_dependency(Protobuf MODULE)
+find_dependency(gRPC CONFIG)
+
+include(${CMAKE_CURRENT_LIST_DIR}/QuantdTargets.cmake)
