@@ -5,6 +5,7 @@ option(QUANTD_RPC "Build the server and the clients, which need gRPC" ON)
 option(QUANTD_TESTS "Build the tests and the benchmarks" ON)
 
 include(cmake/Targets.cmake)
+include(cmake/CudaToolchain.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)

@@ -1,6 +1,6 @@
 quantd_library(quantd_device
   SOURCES
-    launch.cc launch_kind.cc slab.cc worker_pool.cc
+    launch.cc launch_kind.cc run_in_parts.cc slab.cc worker_pool.cc
     pool/member.cc pool/placement.cc pool/pool.cc
   LINKS quantd_tensor Threads::Threads)
 
@@ -11,3 +11,9 @@ add_subdirectory(self_test)
 quantd_library(quantd_devices
   SOURCES discover.cc
   LINKS quantd_cpu)
+
+if(QUANTD_CUDA)
+  add_subdirectory(cuda)
+  target_link_libraries(quantd_devices PRIVATE quantd_cuda)
+  target_compile_definitions(quantd_devices PRIVATE QUANTD_CUDA)
+endif()

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cuda/cuda_device.h"
 
 namespace quantd {
 namespace {
@@ -26,6 +27,11 @@ std::vector<Platform> Platforms(int cpu_threads) {
          devices.push_back(MakeCpuDevice(cpu_threads));
          return devices;
        }},
+#ifdef QUANTD_CUDA
+      {"cuda", [] { return OpenCudaDevices(); }},
+#else
+      {"cuda", [] { return absl::NotFoundError("this program was built without QUANTD_CUDA"); }},
+#endif
   };
 }
 

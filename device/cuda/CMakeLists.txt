@@ -1,0 +1,7 @@
+quantd_library(quantd_cuda_kernels
+  SOURCES dynamic.cu elementwise.cu flat_quant.cu fragments.cc general.cu indexing.cc
+  LINKS CUDA::cudart_static)
+
+quantd_library(quantd_cuda
+  SOURCES cuda_device.cc gpu.cc lane.cc program.cc
+  LINKS quantd_cuda_kernels quantd_device)

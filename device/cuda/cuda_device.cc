@@ -1,0 +1,182 @@
+#include "device/cuda/cuda_device.h"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/log.h"
+#include "base/status_macros.h"
+#include "device/cuda/gpu.h"
+#include "device/cuda/lane.h"
+#include "device/cuda/program.h"
+#include "device/run_in_parts.h"
+#include "device/worker_pool.h"
+
+namespace quantd {
+namespace cuda {
+namespace {
+
+// The kernels use cp.async and bfloat16 tensor cores.
+constexpr int kOldestComputeCapability = 8;
+
+// Lets the padding between a part's arrays travel in the same copy.
+constexpr int64_t kStagingSlack = 4 * kKiB;
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(DeviceInfo info, int64_t total_bytes, int64_t part_bytes, std::unique_ptr<Gpu> gpu,
+             std::vector<std::unique_ptr<Lane>> lanes)
+      : info_(std::move(info)),
+        total_bytes_(total_bytes),
+        part_bytes_(part_bytes),
+        gpu_(std::move(gpu)),
+        lanes_(std::move(lanes)),
+        workers_(static_cast<int>(lanes_.size())) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  MemoryUse memory_use() const override { return {gpu_->reserved_bytes(), total_bytes_}; }
+  absl::Status Claim(const Launch& launch) const override { return Program::Claim(launch); }
+  absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override;
+
+  // Succeeds once hung work has ended. After an error that CUDA calls sticky, only a new process
+  // can use the GPU again, and this keeps returning that error.
+  absl::Status Reset() override {
+    QUANTD_RETURN_IF_ERROR(gpu_->Select());
+    for (const auto& lane : lanes_) QUANTD_RETURN_IF_ERROR(lane->Wait());
+    const std::lock_guard lock(mutex_);
+    fault_ = absl::OkStatus();
+    return absl::OkStatus();
+  }
+
+  // Computes each part of `slab` with `run(lane, part)`.
+  template <class Run>
+  void Submit(const Partition& partition, Slab slab, Run run, Kernel::Done done) {
+    RunInParts(
+        workers_, partition, std::move(slab), part_bytes_,
+        [this, run](const Slab& part, int worker) {
+          // Spares the queued parts a timeout each.
+          QUANTD_RETURN_IF_ERROR(fault());
+          absl::Status status = run(*lanes_[worker], part);
+          if (!status.ok() && !absl::IsResourceExhausted(status)) {
+            const std::lock_guard lock(mutex_);
+            fault_.Update(status);
+          }
+          return status;
+        },
+        std::move(done));
+  }
+
+ private:
+  absl::Status fault() {
+    const std::lock_guard lock(mutex_);
+    return fault_;
+  }
+
+  const DeviceInfo info_;
+  const int64_t total_bytes_;
+  const int64_t part_bytes_;
+  const std::unique_ptr<Gpu> gpu_;
+  const std::vector<std::unique_ptr<Lane>> lanes_;  // One for each worker.
+  std::mutex mutex_;
+  absl::Status fault_;
+  WorkerPool workers_;  // Last, so that its tasks end before the rest goes.
+};
+
+class CudaKernel final : public Kernel {
+ public:
+  CudaKernel(CudaDevice& device, std::shared_ptr<const Launch> launch)
+      : device_(device), launch_(std::move(launch)), program_(*launch_) {}
+
+  void Submit(Slab slab, Done done) override {
+    device_.Submit(
+        launch_->partition, std::move(slab),
+        [this](Lane& lane, const Slab& part) -> absl::Status {
+          QUANTD_ASSIGN_OR_RETURN(const DeviceArrays residents, ResidentsThrough(lane));
+          return lane.Run(program_, residents, part);
+        },
+        std::move(done));
+  }
+
+ private:
+  // The first part to get here uploads them.
+  absl::StatusOr<DeviceArrays> ResidentsThrough(Lane& lane) {
+    const std::lock_guard lock(mutex_);
+    if (!residents_ || absl::IsResourceExhausted(residents_->status())) {
+      residents_ = lane.Upload(program_.Residents());
+    }
+    QUANTD_RETURN_IF_ERROR(residents_->status());
+    return (*residents_)->arrays;
+  }
+
+  CudaDevice& device_;
+  const std::shared_ptr<const Launch> launch_;
+  const Program program_;
+  std::mutex mutex_;
+  std::optional<absl::StatusOr<Residents>> residents_;
+};
+
+absl::StatusOr<std::unique_ptr<Kernel>> CudaDevice::Prepare(std::shared_ptr<const Launch> launch) {
+  return std::make_unique<CudaKernel>(*this, std::move(launch));
+}
+
+int LaneCount(const CudaOptions& options) {
+  if (options.lanes > 0) return options.lanes;
+  // One core copies at a fraction of the bus's speed, and a lane waits for half of its time.
+  return std::clamp(2 * static_cast<int>(std::thread::hardware_concurrency()), 4, 32);
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOptions& options) {
+  cudaDeviceProp chip = {};
+  QUANTD_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&chip, ordinal), "reading its properties"));
+  DeviceInfo info = {
+      .kind = "cuda",
+      .name = absl::StrFormat("cuda:%d", ordinal),
+      .description = absl::StrFormat("%s, sm_%d%d", chip.name, chip.major, chip.minor)};
+  if (chip.major < kOldestComputeCapability) {
+    return absl::UnimplementedError(
+        absl::StrFormat("%s is older than sm_%d0", info.description, kOldestComputeCapability));
+  }
+  QUANTD_ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, Gpu::Open(ordinal));
+  std::vector<std::unique_ptr<Lane>> lanes(LaneCount(options));
+  for (auto& lane : lanes) {
+    QUANTD_ASSIGN_OR_RETURN(lane,
+                            Lane::Open(*gpu, options.part_bytes + kStagingSlack, options.timeout));
+  }
+  return std::make_unique<CudaDevice>(std::move(info), chip.totalGlobalMem, options.part_bytes,
+                                      std::move(gpu), std::move(lanes));
+}
+
+}  // namespace
+}  // namespace cuda
+
+absl::StatusOr<Devices> OpenCudaDevices(const CudaOptions& options) {
+  int driver_version = 0;
+  if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0) {
+    return absl::NotFoundError("no CUDA driver is installed");
+  }
+  int count = 0;
+  if (const auto status = cuda::Check(cudaGetDeviceCount(&count), "listing GPUs"); !status.ok()) {
+    return absl::NotFoundError(status.message());
+  }
+  Devices devices;
+  std::vector<std::string> problems;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    if (auto device = cuda::OpenDevice(ordinal, options); device.ok()) {
+      devices.push_back(*std::move(device));
+    } else {
+      problems.push_back(absl::StrFormat("cuda:%d: %s", ordinal, device.status().message()));
+    }
+  }
+  if (devices.empty()) {
+    return absl::NotFoundError("no GPU can be used: " + absl::StrJoin(problems, "; "));
+  }
+  for (const std::string& problem : problems) Log(LogLevel::kWarning, "leaving out %s", problem);
+  return devices;
+}
+
+}  // namespace quantd

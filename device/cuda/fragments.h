@@ -1,0 +1,54 @@
+// FlatQuant's matrices, laid out as the tensor cores read them.
+//
+// A warp computes a strip of 32 columns of u = left @ x @ right with the m16n8k16 instruction. It
+// forms the first product transposed, as right^T @ x^T, because that result is laid out in the
+// registers just as the second product wants its operand: t never leaves them. Both matrices are
+// thus left operands, of 16 x 16 tiles.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "device/computation.h"
+#include "tensor/scalar_codec.h"
+
+namespace quantd::cuda {
+
+inline constexpr int kStep = 16;
+inline constexpr int kStripColumns = 32;
+
+// A lane's share of a 16 x 16 tile. With r = lane / 4 and c = lane % 4 * 2, its words hold the
+// elements at (r, c), (r + 8, c), (r, c + 8) and (r + 8, c + 8), each with the next in its row.
+struct alignas(16) Fragment {
+  std::array<uint32_t, 4> words;
+};
+
+// A token's size, padded with zeros.
+struct FlatTiling {
+  int steps = 0;   // Of kStep rows.
+  int strips = 0;  // Of kStripColumns columns.
+
+  friend bool operator==(const FlatTiling&, const FlatTiling&) = default;
+};
+
+// The fused kernel is compiled for these, from the smallest up. It pads rows, but not columns.
+inline constexpr auto kFusedTilings = std::to_array<FlatTiling>({{4, 2}, {4, 4}, {6, 4}, {7, 4}});
+
+// The smallest of kFusedTilings that can run `flat`, if any can.
+std::optional<FlatTiling> FusedTiling(const FlatQuant& flat);
+FlatTiling GeneralTiling(const FlatQuant& flat);
+
+// The column of its strip that a warp computes at `position`. The instruction gives a lane two
+// neighbours from each run of eight positions; this order makes those four pairs one chunk.
+QUANTD_SCALAR_FN uint32_t StripColumn(uint32_t position) {
+  return position % 8 / 2 * 8 + position / 8 * 2 + position % 2;
+}
+
+// Indexed [step of x's rows][step of u's rows][lane].
+std::vector<Fragment> PackLeft(const FlatQuant& flat, FlatTiling tiling);
+// Indexed [step of x's columns][half strip of u's columns][lane]. Empty if `flat.right` is.
+std::vector<Fragment> PackRight(const FlatQuant& flat, FlatTiling tiling);
+
+}  // namespace quantd::cuda

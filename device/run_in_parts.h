@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "absl/status/status.h"
+#include "device/device.h"
+#include "device/worker_pool.h"
+
+namespace quantd {
+
+using RunPart = std::function<absl::Status(const Slab& part, int worker)>;
+
+// Kernel::Submit for a device with threads: cuts `slab` into parts of whole units, of at most
+// `part_bytes` unless one unit is larger, and runs them on `workers`. Parts that have not started
+// are dropped after a failure. Nothing but `workers` is used once `done` has been called.
+void RunInParts(WorkerPool& workers, const Partition& partition, Slab slab, int64_t part_bytes,
+                RunPart run, Kernel::Done done);
+
+}  // namespace quantd
