@@ -4,3 +4,7 @@ if(QUANTD_RPC)
     LINKS quantd_client quantd_cpu quantd_files quantd_ops)
   target_compile_options(quantd_bench PRIVATE -O2)
 endif()
+
+if(QUANTD_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,3 +1,7 @@
 quantd_test(cpu_conformance_test SOURCES cpu_conformance_test.cc LINKS quantd_conformance hwy::hwy)
 quantd_test(pool_test SOURCES pool_test.cc LINKS quantd_test_support)
 quantd_test(self_test_test SOURCES self_test_test.cc LINKS quantd_self_test quantd_conformance_cases)
+
+if(QUANTD_CUDA)
+  add_subdirectory(cuda)
+endif()

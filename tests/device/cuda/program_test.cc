@@ -1,0 +1,84 @@
+// What the CUDA device decides and prepares without a GPU.
+#include "device/cuda/program.h"
+
+#include <cstdlib>
+#include <numeric>
+
+#include "device/cuda/cuda_device.h"
+#include "device/cuda/fragments.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "tests/device/cuda/on_gpu.h"
+
+namespace quantd::cuda {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(OpenCudaDevices, SaysWhyThereAreNone) {
+  ASSERT_EQ(setenv("CUDA_VISIBLE_DEVICES", "", /*replace=*/1), 0);
+  const absl::Status status = OpenCudaDevices().status();
+  EXPECT_TRUE(absl::IsNotFound(status));
+  EXPECT_THAT(std::string(status.message()), HasSubstr("CUDA"));
+}
+
+TEST(Program, DeclinesWithTheReason) {
+  const auto refusal = [](const test::OpCall& call) {
+    return Program::Claim(test::PlanOf(call).launch).ToString();
+  };
+  EXPECT_EQ(refusal({"dtype_cast", {{"x", {{DType::kFloat16, {kGiB, 8}}}}}, {{"dtype", "int8"}}}),
+            "OK");
+  EXPECT_THAT(refusal({"dtype_cast", {{"x", {{DType::kInt16, {4}}}}}, {{"dtype", "int8"}}}),
+              testing::ContainsRegex("^UNIMPLEMENTED.*not from int16"));
+  EXPECT_THAT(refusal({"dynamic_quant", {{"x", {{DType::kFloat16, {1, kGiB}}}}}}),
+              testing::ContainsRegex("^UNIMPLEMENTED.*at most 512"));
+}
+
+FlatQuant Flat(int64_t rows, int64_t columns) {
+  FlatQuant flat = {.x = DType::kFloat16, .rows = rows, .columns = columns};
+  flat.left.resize(rows * rows);
+  flat.right.resize(columns * columns);
+  std::iota(flat.left.begin(), flat.left.end(), 1);
+  std::iota(flat.right.begin(), flat.right.end(), 1);
+  return flat;
+}
+
+TEST(FlatTiling, FusesTheSizesOfCommonModels) {
+  EXPECT_EQ(FusedTiling(Flat(64, 64)), (FlatTiling{4, 2}));
+  EXPECT_EQ(FusedTiling(Flat(64, 128)), (FlatTiling{4, 4}));
+  EXPECT_EQ(FusedTiling(Flat(86, 128)), (FlatTiling{6, 4}));
+  EXPECT_EQ(FusedTiling(Flat(112, 128)), (FlatTiling{7, 4}));
+  EXPECT_EQ(FusedTiling(Flat(200, 128)), std::nullopt);
+  EXPECT_EQ(FusedTiling(Flat(64, 62)), std::nullopt);
+}
+
+// Reads a packed operand as the instruction does.
+float ElementOf(const std::vector<Fragment>& packed, int steps, int row, int column) {
+  const int tile = column / kStep * steps + row / kStep;
+  const uint32_t word =
+      packed.at(tile * 32 + row % 8 * 4 + column % 8 / 2).words[row % 16 / 8 + column % 16 / 8 * 2];
+  return scalar::Decode(Float16{}, word >> (column % 2 * 16) & 0xFFFF);
+}
+
+TEST(Fragments, HoldTheMatricesPaddedWithZeros) {
+  const FlatQuant flat = Flat(19, 38);
+  const FlatTiling tiling = GeneralTiling(flat);
+  const std::vector<Fragment> left = PackLeft(flat, tiling);
+  const std::vector<Fragment> right = PackRight(flat, tiling);
+  for (int i = 0; i < 32; ++i) {
+    for (int j = 0; j < 32; ++j) {
+      ASSERT_EQ(ElementOf(left, 2, i, j), i < 19 && j < 19 ? flat.left[i * 19 + j] : 0);
+    }
+  }
+  // Lane l of a quad must end up with columns 8l to 8l + 7 of each strip.
+  for (int column = 0; column < 64; ++column) {
+    const int position = column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
+    for (int depth = 0; depth < 64; ++depth) {
+      ASSERT_EQ(ElementOf(right, 4, position, depth),
+                depth < 38 && column < 38 ? flat.right[depth * 38 + column] : 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quantd::cuda
