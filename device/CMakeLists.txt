@@ -4,13 +4,14 @@ quantd_library(quantd_device
     pool/member.cc pool/placement.cc pool/pool.cc
   LINKS quantd_tensor Threads::Threads)
 
+add_subdirectory(ascend)
 add_subdirectory(cpu)
 add_subdirectory(self_test)
 
 # Every kind of device that this build has.
 quantd_library(quantd_devices
   SOURCES discover.cc
-  LINKS quantd_cpu)
+  LINKS quantd_ascend quantd_cpu)
 
 if(QUANTD_CUDA)
   add_subdirectory(cuda)

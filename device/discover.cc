@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "device/ascend/ascend_device.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/cuda_device.h"
 
@@ -32,6 +33,7 @@ std::vector<Platform> Platforms(int cpu_threads) {
 #else
       {"cuda", [] { return absl::NotFoundError("this program was built without QUANTD_CUDA"); }},
 #endif
+      {"ascend", OpenAscendDevices},
   };
 }
 

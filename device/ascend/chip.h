@@ -1,0 +1,81 @@
+// What each family of chips computes as the operators define it. That is less than CANN accepts.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "tensor/dtype.h"
+#include "tensor/formats.h"
+
+namespace quantd::ascend {
+
+class DTypeSet {
+ public:
+  constexpr DTypeSet(std::initializer_list<DType> dtypes) {
+    for (const DType dtype : dtypes) bits_ |= BitOf(dtype);
+  }
+
+  constexpr bool Has(DType dtype) const { return (bits_ & BitOf(dtype)) != 0; }
+  constexpr DTypeSet operator+(DTypeSet other) const {
+    other.bits_ |= bits_;
+    return other;
+  }
+
+ private:
+  static constexpr uint32_t BitOf(DType dtype) {
+    return uint32_t{1} << static_cast<int>(FormatDType(dtype));
+  }
+
+  uint32_t bits_ = 0;
+};
+
+// The kinds of work that CANN has an operator for.
+enum class Work : uint8_t {
+  kDivide,
+  kMultiply,
+  kQuantizeNz,
+  kDequantize,
+  kCast,
+  kPackScales,
+  kFlatQuant,
+  kQuantizeRows,
+  kQuantizeBlocks,
+  kQuantizeMx,
+  kDequantizeMx,
+};
+
+// The work is done from any of some dtypes to any of some others.
+struct Ability {
+  Work work;
+  DTypeSet from;
+  DTypeSet to;
+};
+
+struct Chip {
+  bool Does(Work work, DType from, DType to) const;
+
+  const char* family = nullptr;
+  absl::Span<const Ability> abilities;
+
+  // Overflow gives infinity and NaN stays NaN. Otherwise floats saturate.
+  bool has_infinity = false;
+  bool float_zero_points = false;
+  // Multiplying without an axis argument, which CANN releases before aclnnAscendQuantV3 need.
+  bool multiplies_without_axis = false;
+  // Scales may run along another axis than the last. In divide mode they always may.
+  bool multiplies_any_axis = false;
+  bool dequantizes_any_axis = false;
+  // A chip that does not smooth ignores the smoothing scales.
+  bool smooths_rows = false;
+  int64_t row_multiple = 1;
+  // The sizes that a block may have, rising.
+  absl::Span<const int64_t> block_rows;
+  absl::Span<const int64_t> block_columns;
+};
+
+// Takes a name such as "Ascend910B3". Null for a chip that has none of the operators.
+const Chip* FindChip(absl::string_view soc_name);
+
+}  // namespace quantd::ascend

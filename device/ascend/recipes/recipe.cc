@@ -1,0 +1,75 @@
+#include "device/ascend/recipes/recipe.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/ascend/recipes/parts.h"
+#include "tensor/scalar_codec.h"
+
+namespace quantd::ascend {
+
+absl::StatusOr<Recipe> RecipeFor(const Computation& computation, Target target) {
+  return std::visit([&](const auto& c) { return MakeRecipe(c, target); }, computation);
+}
+
+absl::Status Require(const Chip& chip, Work work, DType from, DType to) {
+  if (chip.Does(work, from, to)) return absl::OkStatus();
+  return Decline("the %s has no kernel that does this, as defined, from %s to %s", chip.family,
+                 NameOf(from), NameOf(to));
+}
+
+absl::StatusOr<Resident> Resident::Of(const char* name, absl::Span<const float> values,
+                                      DType dtype) {
+  const int64_t size = BytesOf(dtype, std::ssize(values));
+  if (values.empty()) return Resident(dtype, {});
+  if (dtype == DType::kFloat32) {
+    return Resident(
+        dtype, absl::Cord(absl::string_view(reinterpret_cast<const char*>(values.data()), size)));
+  }
+
+  const auto encode = [&]<class Format>(Format format) -> absl::StatusOr<Resident> {
+    constexpr size_t kCodeBytes = Format::kBits / 8;
+    const Buffer codes = Buffer::Allocate(size);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const uint32_t code = scalar::Cast<false>(format, values[i]);
+      if (scalar::Decode(format, code) != values[i]) {
+        return Decline("the kernel takes %s as %s, which cannot hold %.9g", name, NameOf(dtype),
+                       values[i]);
+      }
+      std::memcpy(codes.data() + i * kCodeBytes, &code, kCodeBytes);
+    }
+    return Resident(dtype, codes.Share());
+  };
+  return WithFormat(FormatList<Float16, BFloat16, Int32>{}, dtype, encode);
+}
+
+void Resident::AddTo(Call& call, const Shape& shape, int64_t first) const {
+  const TensorSpec spec = {dtype_, shape};
+  if (bytes_.empty() && spec.num_elements() > 0) return;
+  call.inputs.push_back({spec, bytes_.Subcord(BytesOf(dtype_, first), spec.num_bytes())});
+}
+
+Call::Operand<absl::Cord> SlabCursor::Read(size_t input, TensorSpec spec) {
+  const int64_t size = spec.num_bytes();
+  const int64_t offset = std::exchange(read_[input], read_[input] + size);
+  return {std::move(spec), slab_.inputs[input].Subcord(offset, size)};
+}
+
+Call::Operand<Buffer> SlabCursor::Write(size_t output, TensorSpec spec) {
+  const int64_t size = spec.num_bytes();
+  const int64_t offset = std::exchange(written_[output], written_[output] + size);
+  return {std::move(spec), slab_.outputs[output].Slice(offset, size)};
+}
+
+void SlabCursor::WriteZeros() {
+  for (size_t i = 0; i < slab_.outputs.size(); ++i) {
+    const Buffer& output = slab_.outputs[i];
+    std::memset(output.data() + written_[i], 0, output.size() - written_[i]);
+  }
+}
+
+int64_t ElementsIn(const Slab& slab, int64_t elements) {
+  return std::min(slab.num_units * kSpanElements, elements - slab.first_unit * kSpanElements);
+}
+
+}  // namespace quantd::ascend
