@@ -97,4 +97,19 @@ std::vector<Buffer> SampleInputs(Device& cpu, const Launch& launch, uint32_t see
   return std::visit(InputMaker(cpu, launch.partition, seed), launch.computation);
 }
 
+std::vector<Buffer> WithNaN(Device& cpu, const Launch& launch, const std::vector<Buffer>& inputs) {
+  // These are the launches with two outputs.
+  if (launch.partition.outputs.size() < 2) return {};
+  const DType dtype = std::visit(
+      []<class C>(const C& c) {
+        if constexpr (requires { c.x; }) return c.x;
+        return DType::kFloat32;
+      },
+      launch.computation);
+  const int64_t elements = inputs[0].size() / BytesOf(dtype, 1);
+  const Buffer values = ConvertOn(cpu, inputs[0], dtype, DType::kFloat32, elements);
+  reinterpret_cast<float*>(values.data())[elements / 2 + 5] = NAN;
+  return {ConvertOn(cpu, values, DType::kFloat32, dtype, elements)};
+}
+
 }  // namespace quantd

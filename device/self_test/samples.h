@@ -16,4 +16,7 @@ std::vector<Computation> SampleComputations(int64_t size);
 // flushes.
 std::vector<Buffer> SampleInputs(Device& cpu, const Launch& launch, uint32_t seed);
 
+// `inputs` with one NaN among them, for a launch that finds its own scales, and otherwise none.
+std::vector<Buffer> WithNaN(Device& cpu, const Launch& launch, const std::vector<Buffer>& inputs);
+
 }  // namespace quantd

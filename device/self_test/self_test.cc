@@ -38,20 +38,30 @@ absl::Status TestSamples(Device& device, int64_t size, const Runner& run,
     Finding& total = findings[kind];
     if (!total.verdict.ok()) continue;
 
+    const auto test = [&](const std::vector<Buffer>& inputs, bool may_decline) {
+      const absl::StatusOr<std::vector<Buffer>> outputs = run(launch, inputs);
+      // Lack of memory says nothing about the kernel.
+      const bool is_inconclusive = absl::IsResourceExhausted(outputs.status());
+      QUANTD_RETURN_IF_ERROR(
+          WithContext("its self-test stopped at '" + kind + "'",
+                      is_inconclusive ? outputs.status() : go_on(outputs.status())));
+      if (outputs.ok()) {
+        const Finding finding = Judge(*cpu, launch, inputs, *outputs, device.info().exact);
+        total = {total.elements + finding.elements, total.near_ties + finding.near_ties,
+                 finding.verdict};
+      } else if (!may_decline || !absl::IsUnimplemented(outputs.status())) {
+        total.verdict = absl::UnavailableError(outputs.status().message());
+      }
+      return absl::OkStatus();
+    };
+    const bool is_first_of_kind = total.elements == 0;
     const std::vector<Buffer> inputs = SampleInputs(*cpu, launch, seed);
-    const absl::StatusOr<std::vector<Buffer>> outputs = run(launch, inputs);
-    // Lack of memory says nothing about the kernel.
-    const bool is_inconclusive = absl::IsResourceExhausted(outputs.status());
-    QUANTD_RETURN_IF_ERROR(
-        WithContext("its self-test stopped at '" + kind + "'",
-                    is_inconclusive ? outputs.status() : go_on(outputs.status())));
-    if (!outputs.ok()) {
-      total.verdict = absl::UnavailableError(outputs.status().message());
-      continue;
-    }
-    const Finding finding = Judge(*cpu, launch, inputs, *outputs, device.info().exact);
-    total = {total.elements + finding.elements, total.near_ties + finding.near_ties,
-             finding.verdict};
+    QUANTD_RETURN_IF_ERROR(test(inputs, /*may_decline=*/false));
+
+    // No document says that a NaN survives Huawei's vector maximum, and the scale must show it.
+    if (device.info().exact || !is_first_of_kind || !total.verdict.ok()) continue;
+    const std::vector<Buffer> with_nan = WithNaN(*cpu, launch, inputs);
+    if (!with_nan.empty()) QUANTD_RETURN_IF_ERROR(test(with_nan, /*may_decline=*/true));
   }
   return absl::OkStatus();
 }
