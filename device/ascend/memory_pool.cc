@@ -48,22 +48,19 @@ void MemoryPool::ReleaseIdle() {
   const auto idle = std::exchange(idle_, {});
   idle_bytes_ = 0;
   lock.unlock();
-  for (const auto& [size, address] : idle) Free(address, size);
+  for (const auto& [size, address] : idle) {
+    allocator_.free(address);
+    held_bytes_ -= size;
+  }
 }
 
 void MemoryPool::Return(uint8_t* address, int64_t size) {
   std::unique_lock lock(mutex_);
-  if (idle_bytes_ + size > kMostIdleBytes) {
-    lock.unlock();
-    return Free(address, size);
-  }
   idle_.emplace(size, address);
   idle_bytes_ += size;
-}
-
-void MemoryPool::Free(uint8_t* address, int64_t size) {
-  allocator_.free(address);
-  held_bytes_ -= size;
+  if (idle_bytes_ <= kMostIdleBytes) return;
+  lock.unlock();
+  ReleaseIdle();
 }
 
 }  // namespace quantd::ascend

@@ -41,7 +41,6 @@ class MemoryPool {
 
  private:
   void Return(uint8_t* address, int64_t size);
-  void Free(uint8_t* address, int64_t size);
 
   const Allocator allocator_;
   std::atomic<int64_t> held_bytes_ = 0;

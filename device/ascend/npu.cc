@@ -25,13 +25,9 @@ MemoryPool::Allocator PinnedAllocator(const Cann& cann) {
       [&](void* address) { cann.Call(cann.free_pinned, address).IgnoreError(); }};
 }
 
-bool IsHarmless(const absl::Status& failure) {
-  return absl::IsUnimplemented(failure) || absl::IsResourceExhausted(failure);
-}
-
 // A failure to set the device up or to wait for it is a fault, whatever CANN calls it.
 absl::Status AsFault(const absl::Status& status) {
-  return IsHarmless(status) ? absl::UnavailableError(status.message()) : status;
+  return status.ok() || IsFault(status) ? status : absl::UnavailableError(status.message());
 }
 
 }  // namespace
@@ -111,7 +107,7 @@ absl::Status Npu::Run(int stream, const std::vector<Call>& calls) {
   if (calls.empty()) return absl::OkStatus();
   absl::Status status = RunOn(lanes_[stream], calls);
   // The slabs queued behind this one move on at once, instead of each waiting out the timeout.
-  if (!status.ok() && !IsHarmless(status)) set_fault(status);
+  if (IsFault(status)) set_fault(status);
   return status;
 }
 
