@@ -3,11 +3,16 @@ find_package(GTest CONFIG REQUIRED)
 # Tests spend their time compiling, not running.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG")
 
-# quantd_test(name SOURCES file... LINKS target...)
-function(quantd_test name)
+# quantd_test_program(name SOURCES file... LINKS target...)
+function(quantd_test_program name)
   quantd_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gmock_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
+# The same, for a program that is run as it is.
+function(quantd_test name)
+  quantd_test_program(${name} ${ARGN})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()

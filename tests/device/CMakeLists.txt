@@ -5,3 +5,4 @@ quantd_test(self_test_test SOURCES self_test_test.cc LINKS quantd_self_test quan
 if(QUANTD_CUDA)
   add_subdirectory(cuda)
 endif()
+add_subdirectory(ascend)
