@@ -2,12 +2,19 @@
 
 #include <memory>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
 #include "base/text.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 
 namespace quantd {
 namespace {
+
+constexpr const char* kTextPattern = "%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v";
 
 spdlog::level::level_enum SpdlogLevel(LogLevel level) {
   constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info,
@@ -20,21 +27,60 @@ spdlog::logger& Logger() {
   static spdlog::logger* const logger = [] {
     auto* created =
         new spdlog::logger("quantd", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    created->set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v");
+    created->set_pattern(kTextPattern);
     created->set_level(spdlog::level::warn);
     return created;
   }();
   return *logger;
 }
 
+LogFormat log_format = LogFormat::kText;
+
+// Once text is printable, JSON has only these two characters to escape.
+std::string InQuotes(absl::string_view text) {
+  return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
+                      "\"");
+}
+
+bool IsOneWord(absl::string_view text) {
+  return absl::c_all_of(
+      text, [](char c) { return absl::ascii_isgraph(c) && c != '"' && c != '\\' && c != '='; });
+}
+
+std::string ValueOf(const LogField& field) {
+  if (const auto* number = std::get_if<int64_t>(&field.value)) return absl::StrCat(*number);
+  if (const auto* time = std::get_if<absl::Duration>(&field.value))
+    return absl::StrFormat("%.6f", absl::ToDoubleSeconds(*time));
+  const absl::string_view text = std::get<absl::string_view>(field.value);
+  const bool is_bare = text.empty() || (log_format == LogFormat::kText && IsOneWord(text));
+  return is_bare ? std::string(text) : InQuotes(text);
+}
+
 }  // namespace
 
 void SetLogLevel(LogLevel least) { Logger().set_level(SpdlogLevel(least)); }
 
+void SetLogFormat(LogFormat format) {
+  log_format = format;
+  Logger().set_pattern(format == LogFormat::kJson
+                           ? R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z","level":"%l",%v})"
+                           : kTextPattern);
+}
+
 bool IsLogged(LogLevel level) { return Logger().should_log(SpdlogLevel(level)); }
 
-void LogLine(LogLevel level, absl::string_view line) {
-  Logger().log(SpdlogLevel(level), spdlog::string_view_t(Printable(line)));
+void LogLine(LogLevel level, absl::string_view line) { LogEvent(level, absl::Now(), line, {}); }
+
+void LogEvent(LogLevel level, absl::Time time, absl::string_view message,
+              absl::Span<const LogField> fields) {
+  const bool is_json = log_format == LogFormat::kJson;
+  std::string line = is_json ? "\"message\":" + InQuotes(message) : Printable(message);
+  for (const LogField& field : fields) {
+    const std::string value = ValueOf(field);
+    if (!value.empty())
+      absl::StrAppend(&line, is_json ? ",\"" : " ", field.name, is_json ? "\":" : "=", value);
+  }
+  Logger().log(absl::ToChronoTime(time), {}, SpdlogLevel(level), spdlog::string_view_t(line));
 }
 
 }  // namespace quantd
