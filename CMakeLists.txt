@@ -25,6 +25,10 @@ if(QUANTD_RPC)
   find_package(gRPC CONFIG REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   find_package(nlohmann_json CONFIG REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  # Its config file would also want the headers of libcurl, for a part that is not used.
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 
   add_subdirectory(proto)
   add_subdirectory(server/rpc)

@@ -19,6 +19,9 @@ absl::StatusOr<std::vector<NamedSpec>> FromProto(
 v1::AttributeValue ToProto(const AttributeValue& value);
 absl::StatusOr<AttributeValue> FromProto(const v1::AttributeValue& value);
 
+// The trailer that names a failed call. An error without it came from gRPC or from the network.
+inline constexpr const char* kRequestIdKey = "quantd-request-id";
+
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 

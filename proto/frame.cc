@@ -29,22 +29,6 @@ std::string FieldPrefix(uint64_t field, uint64_t length) {
   return {bytes, CodedOutputStream::WriteVarint64ToArray(length, end)};
 }
 
-absl::Cord ToCord(const grpc::ByteBuffer& message) {
-  std::vector<grpc::Slice> slices;
-  absl::Cord bytes;
-  if (!message.Dump(&slices).ok()) return bytes;
-  for (const grpc::Slice& slice : slices) {
-    const absl::string_view view(reinterpret_cast<const char*>(slice.begin()), slice.size());
-    // A short slice may hold its bytes inline, where they would not outlive this loop.
-    if (view.size() < kSmallestShared) {
-      bytes.Append(view);
-    } else {
-      bytes.Append(absl::MakeCordFromExternal(view, [slice] {}));
-    }
-  }
-  return bytes;
-}
-
 absl::Status Malformed() {
   return Invalid("a message is not valid Protobuf; generate the client from quantd.proto");
 }
@@ -123,6 +107,22 @@ absl::StatusOr<TensorChunk> DecodeChunk(const absl::Cord& message) {
 }
 
 }  // namespace
+
+absl::Cord ToCord(const grpc::ByteBuffer& message) {
+  std::vector<grpc::Slice> slices;
+  absl::Cord bytes;
+  if (!message.Dump(&slices).ok()) return bytes;
+  for (const grpc::Slice& slice : slices) {
+    const absl::string_view view(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    // A short slice may hold its bytes inline, where they would not outlive this loop.
+    if (view.size() < kSmallestShared) {
+      bytes.Append(view);
+    } else {
+      bytes.Append(absl::MakeCordFromExternal(view, [slice] {}));
+    }
+  }
+  return bytes;
+}
 
 grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
                              absl::Span<const TensorChunk> chunks) {

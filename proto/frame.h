@@ -28,6 +28,9 @@ struct TensorChunk {
   friend bool operator==(const TensorChunk&, const TensorChunk&) = default;
 };
 
+// The result shares the message's bytes.
+absl::Cord ToCord(const grpc::ByteBuffer& message);
+
 // Returns `head`, which has no chunks of its own, with `chunks`. It shares their bytes.
 grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
                              absl::Span<const TensorChunk> chunks);

@@ -9,6 +9,7 @@
 #include "ops/registry.h"
 #include "server/engine/job.h"
 #include "server/engine/memory_budget.h"
+#include "server/engine/memory_limit.h"
 
 namespace quantd {
 
@@ -26,10 +27,10 @@ class Engine {
                   Registry registry = Registry::Builtin());
 
   const Registry& registry() const { return registry_; }
-  const MemoryBudget& budget() const { return budget_; }
+  MemoryBudget& budget() { return budget_; }
   DevicePool& pool() { return pool_; }
 
-  // Checks and admits a request. Nothing is allocated for one that fails.
+  // Checks a request, and admits or queues it. Nothing is allocated for one that fails.
   absl::StatusOr<std::unique_ptr<Job>> Start(const Request& request, JobOptions options);
 
  private:

@@ -15,6 +15,10 @@ namespace {
 // laid out for a device.
 constexpr int64_t kResidentBytesPerElement = 12;
 
+// A chunk keeps alive the whole of the transport's buffers that it lies in, which no budget sees.
+// Below this size they would dwarf it.
+constexpr int64_t kSmallestSharedChunk = 32 * kKiB;
+
 // Units larger than a slab get fewer places, but enough to compute one while sending another.
 int64_t SlabsInWindow(const Window& window, const Partition& partition) {
   const int64_t unit =
@@ -30,7 +34,9 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Admit(const Request& request, PlannedR
   QUANTD_RETURN_IF_ERROR(pool.CheckPin(options.device));
   std::unique_ptr<Job> job(
       new Job(request, std::move(planned), window, pool, budget, std::move(options)));
-  absl::Status admitted = job->shared_->reservation.Resize(job->working_bytes_);
+  absl::Status admitted = job->shared_->reservation.Acquire(
+      job->working_bytes_, std::max(job->intake_bytes_, job->options_.intake.received_bytes),
+      job->options_.may_queue ? job->shared_->on_progress : nullptr);
   if (absl::IsResourceExhausted(admitted)) {
     admitted = absl::ResourceExhaustedError(
         absl::StrCat(admitted.message(), "; its smallest piece of work reads ",
@@ -38,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Admit(const Request& request, PlannedR
                      ", so use shorter rows or smaller blocks, or fewer scales"));
   }
   QUANTD_RETURN_IF_ERROR(job->InContext(admitted));
-  QUANTD_RETURN_IF_ERROR(job->Advance());
+  if (!job->queued()) QUANTD_RETURN_IF_ERROR(job->Advance());
   return job;
 }
 
@@ -52,7 +58,9 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
       window_slabs_(SlabsInWindow(window, partition())) {
   const std::vector<std::string>& sliced = planned_.plan.sliced_inputs;
   inputs_.resize(sliced.size());
+  const int64_t most_intake = options_.intake.message_bytes + options_.intake.buffered_bytes;
   for (const NamedSpec& input : request.inputs) {
+    intake_bytes_ = std::min(intake_bytes_ + input.spec.num_bytes(), most_intake);
     const size_t index = absl::c_find(sliced, input.name) - sliced.begin();
     if (index < sliced.size()) {
       inputs_[index] = {input, &partition().inputs[index]};
@@ -64,6 +72,7 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
   // Beside the window: the result being sent, and a device's copy of a slab.
   const int64_t units = std::min(partition().units, (window_slabs_ + 2) * slab_units_);
   working_bytes_ += units * (partition().unit_input_bytes() + partition().unit_output_bytes());
+  working_bytes_ += intake_bytes_;
 }
 
 absl::Status Job::InContext(const absl::Status& status) const {
@@ -87,6 +96,7 @@ absl::Status Job::Feed(absl::string_view input, absl::Cord bytes) {
         ToString(fed->declared.spec), fed->declared.spec.num_bytes(), fed->received + size));
   }
   fed->received += size;
+  if (size < kSmallestSharedChunk && fed->missing() > 0) bytes = std::string(bytes);
   // With empty outputs, a sliced input is only counted.
   if (fed->slicing == nullptr || partition().units > 0) fed->pending.Append(std::move(bytes));
   QUANTD_RETURN_IF_ERROR(Advance());
@@ -112,6 +122,8 @@ bool Job::has_all_input() const {
 bool Job::wants_input() const { return ReadyUnits() < slab_units_ || has_all_input(); }
 
 absl::StatusOr<std::optional<Job::Result>> Job::TakeResult() {
+  // A job that was queued, and needs no input, starts here.
+  if (!bound_) QUANTD_RETURN_IF_ERROR(Advance());
   if (window_.empty() || !window_.front()->finished) return std::nullopt;
   QUANTD_RETURN_IF_ERROR(InContext(window_.front()->status));
   Result result = std::move(window_.front()->outputs);
@@ -197,9 +209,10 @@ absl::Status Job::ReserveBacklog() {
   int64_t backlog = 0;
   for (const Input& input : inputs_)
     backlog += input.slicing ? static_cast<int64_t>(input.pending.size()) : 0;
-  // Admission has covered the slab that is being filled.
-  const int64_t extra =
-      std::max<int64_t>(backlog - slab_units_ * partition().unit_input_bytes(), 0);
+  // Admission has covered the slab that is being filled, and a message more.
+  const int64_t covered =
+      slab_units_ * partition().unit_input_bytes() + options_.intake.message_bytes;
+  const int64_t extra = std::max<int64_t>(backlog - covered, 0);
   const absl::Status status = shared_->reservation.Resize(working_bytes_ + extra);
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(

@@ -27,15 +27,28 @@ struct Window {
   int64_t slabs = 8;
 };
 
+// What a protocol holds of a request's input, beside what the job does. The job reserves it too.
+struct Intake {
+  // How much one Feed may bring, after wants_input, and be sure of memory.
+  int64_t message_bytes = 0;
+  // What the transport may buffer before it is read.
+  int64_t buffered_bytes = 0;
+  // What is in hand at admission.
+  int64_t received_bytes = 0;
+};
+
 // What a protocol's adapter gives to the job that it drives.
 struct JobOptions {
   // A kind of device or one device's name. Empty allows any.
   std::string device;
-  // Called when a slab finishes: on any thread, also within a call to the job, and also after the
-  // job is gone.
+  // Called when a slab finishes or the job leaves the queue: on any thread, also within a call to
+  // the job, and also after the job is gone.
   std::function<void()> on_progress;
   // Supplies the memory for `size` bytes of an output from `offset`. Unset, the job allocates it.
   std::function<Buffer(size_t output, int64_t offset, int64_t size)> allocate_output;
+  Intake intake;
+  // Whether to join the queue when others hold the budget, instead of failing.
+  bool may_queue = false;
 };
 
 // One request on its way: it cuts the input into slabs as it arrives, and hands their results back
@@ -52,6 +65,11 @@ class Job {
                                                     MemoryBudget& budget, JobOptions options);
 
   const PlannedRequest& planned() const { return planned_; }
+
+  // While this is true the job has no memory: wait for on_progress, or destroy it.
+  bool queued() const { return shared_->reservation.queued(); }
+  // Whether the next result is still on a device.
+  bool computing() const { return !window_.empty() && !window_.front()->finished; }
 
   // Appends to an input. The job keeps `bytes` until they have been computed on.
   absl::Status Feed(absl::string_view input, absl::Cord bytes);
@@ -114,6 +132,7 @@ class Job {
   const int64_t slab_units_;
   const int64_t window_slabs_;
   int64_t working_bytes_ = 0;
+  int64_t intake_bytes_ = 0;  // The part of that for options_.intake.
 
   bool bound_ = false;
   std::shared_ptr<Placement> placement_;  // Null until bound, and if there is nothing to compute.

@@ -1,18 +1,16 @@
 // quantd: the service as a program.
 #include <csignal>
-#include <map>
 #include <string>
 
-#include "CLI/CLI.hpp"
 #include "base/allocator.h"
 #include "base/log.h"
+#include "google/protobuf/stubs/common.h"
+#include "grpc/support/log.h"
+#include "server/rpc/flags.h"
 #include "server/rpc/server.h"
 
+namespace quantd {
 namespace {
-
-constexpr int kFailure = 1;
-constexpr int kWrongUsage = 2;
-constexpr int kMostThreads = 4096;
 
 // Threads inherit the mask, so this must come before any is started.
 sigset_t BlockStopSignals() {
@@ -24,46 +22,64 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-}  // namespace
+// The libraries' own lines would break the log's format, and can hold a caller's text. Releases
+// that have dropped these hooks log through Abseil.
+void AdoptLibraryLogs() {
+#ifdef GPR_ERROR
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
+        "gRPC: %s", line->message);
+  });
+#endif
+#ifdef GOOGLE_LOG
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
+        Log(LogLevel::kDebug, "Protobuf: %s", message);
+      });
+#endif
+}
 
-int main(int argc, char** argv) {
-  using quantd::LogLevel;
-  const std::map<std::string, LogLevel> levels = {{"debug", LogLevel::kDebug},
-                                                  {"info", LogLevel::kInfo},
-                                                  {"warning", LogLevel::kWarning},
-                                                  {"error", LogLevel::kError}};
-  quantd::ServerOptions options = {.listen = {"127.0.0.1:50051"}};
-  std::string level = "info";
+void Announce(const Server& server) {
+  if (!server.metrics_address().empty())
+    Log(LogLevel::kInfo, "metrics are at http://%s/metrics", server.metrics_address());
+  if (!server.health_address().empty())
+    Log(LogLevel::kInfo, "health is at %s", server.health_address());
+  for (const std::string& address : server.addresses())
+    Log(LogLevel::kInfo, "listening on %s", address);
+}
 
-  CLI::App app("Serves Quantd's quantization operators over gRPC.", "quantd");
-  app.option_defaults()->always_capture_default();
-  app.set_version_flag("--version", QUANTD_VERSION);
-  app.add_option("--listen", options.listen, "HOST:PORT or unix:PATH; may be repeated");
-  app.add_option("--devices", options.devices, "auto, or a list of cpu, cuda and ascend")
-      ->delimiter(',');
-  app.add_option("--threads", options.threads, "The CPU device's threads; 0 is one for each core")
-      ->check(CLI::Range(0, kMostThreads));
-  app.add_option("--log-level", level, "debug adds a line for each request")
-      ->check(CLI::IsMember(levels));
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
-  }
-
-  quantd::SetLogLevel(levels.at(level));
-  quantd::KeepFreedMemory();
+int Serve(const Settings& settings) {
+  SetLogLevel(settings.log_level);
+  SetLogFormat(settings.log_format);
+  AdoptLibraryLogs();
+  KeepFreedMemory();
+  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   const sigset_t stop_signals = BlockStopSignals();
-  const auto server = quantd::Server::Start(options);
+  auto server = Server::Start(settings.server);
   if (!server.ok()) {
-    quantd::Log(LogLevel::kError, "%s", server.status().message());
-    return absl::IsInvalidArgument(server.status()) ? kWrongUsage : kFailure;
+    Log(LogLevel::kError, "%s", server.status().message());
+    return absl::IsInvalidArgument(server.status()) ? kExitWrongUsage : kExitFailure;
   }
-  for (const std::string& address : (*server)->addresses())
-    quantd::Log(LogLevel::kInfo, "listening on %s", address);
+  Announce(**server);
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
-  quantd::Log(LogLevel::kInfo, "stopping");
+  (*server)->DropReadiness();
+  Log(LogLevel::kInfo, "stopping");
+  const timespec delay = absl::ToTimespec(settings.drain_delay);
+  sigtimedwait(&stop_signals, nullptr, &delay);
+  // From here a second signal ends the process at once.
+  pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
+  server->reset();
+  Log(LogLevel::kInfo, "stopped");
   return 0;
+}
+
+}  // namespace
+}  // namespace quantd
+
+int main(int argc, char** argv) {
+  const std::variant<quantd::Settings, int> parsed = quantd::ParseFlags(argc, argv);
+  if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
+  return quantd::Serve(std::get<quantd::Settings>(parsed));
 }

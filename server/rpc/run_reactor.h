@@ -1,16 +1,12 @@
 #pragma once
 
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/byte_buffer.h"
-#include "grpcpp/support/server_callback.h"
+#include "server/rpc/call_reactor.h"
 
 namespace quantd {
 
 class Engine;
 
-using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
-
 // Serves one Run stream from `engine`. The reactor frees itself when the call is done.
-RawReactor* StartRunReactor(Engine& engine, grpc::CallbackServerContext& context);
+RawReactor* StartRunReactor(Engine& engine, Gate& gate, grpc::CallbackServerContext& context);
 
 }  // namespace quantd

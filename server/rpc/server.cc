@@ -2,112 +2,164 @@
 
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/errors.h"
+#include "base/log.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "device/discover.h"
 #include "device/self_test/self_test.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
+#include "proto/address.h"
 #include "server/engine/engine.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/listener.h"
+#include "server/rpc/router.h"
 #include "server/rpc/service.h"
 
 namespace quantd {
 namespace {
 
-constexpr int kLargestMessage = 256 * kMiB;
-
-bool IsUnixSocket(const std::string& address) { return absl::StartsWith(address, "unix:"); }
+// Only reflection runs on gRPC's synchronous threads, one for each stream.
+constexpr int kMostSynchronousThreads = 16;
+constexpr int kShortestPingIntervalMs = 10'000;
+constexpr int64_t kHealthPortBytes = 16 * kMiB;
 
 // gRPC would take a missing port for 443, and a missing host for every interface.
-absl::Status CheckAddress(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (IsUnixSocket(address) ||
-      (colon != std::string::npos && colon > 0 &&
-       absl::SimpleAtoi(address.substr(colon + 1), &port) && port <= 65535)) {
-    return absl::OkStatus();
+absl::Status CheckAddresses(const ServerOptions& options) {
+  std::vector<std::string> addresses = options.listen;
+  if (!options.health_listen.empty()) addresses.push_back(options.health_listen);
+  for (const std::string& address : addresses) {
+    if (IsUnixSocket(address) || ParseHostPort(address)) continue;
+    return Invalid("the address to listen on is %s; give HOST:PORT, such as %s, or unix:PATH",
+                   Quote(address), kDefaultAddress);
   }
-  return Invalid(
-      "the address to listen on is %s; give HOST:PORT, such as 127.0.0.1:50051, or unix:PATH",
-      Quote(address));
+  if (options.metrics_listen.empty() || ParseHostPort(options.metrics_listen))
+    return absl::OkStatus();
+  return Invalid("the address for metrics is %s; give HOST:PORT, such as 127.0.0.1:9090",
+                 Quote(options.metrics_listen));
 }
+
+absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const ServerOptions& options) {
+  QUANTD_ASSIGN_OR_RETURN(Devices devices, OpenDevices(options.devices, options.threads));
+  EngineOptions engine_options = {.pool = {.examiner = AdmissionSelfTest}};
+  if (options.memory_budget > 0) engine_options.memory_budget = options.memory_budget;
+  Log(LogLevel::kInfo, "the memory budget is %s", FormatBytes(engine_options.memory_budget));
+  return std::make_unique<Engine>(std::move(devices), engine_options);
+}
+
+// Reflection adds itself to every server of the process.
+class WithoutPlugins final : public grpc::ServerBuilderOption {
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    plugins->clear();
+  }
+};
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(std::unique_ptr<Engine> engine, absl::Duration grace_period)
-      : engine_(std::move(engine)),
-        service_(MakeQuantdService(*engine_)),
-        grace_period_(grace_period) {}
+  explicit GrpcServer(ServerOptions options) : options_(std::move(options)) {}
 
   ~GrpcServer() override {
-    if (server_ == nullptr) return;
-    server_->GetHealthCheckService()->Shutdown();
-    server_->Shutdown(absl::ToChronoTime(absl::Now() + grace_period_));
+    DropReadiness();
+    if (main_.server)
+      main_.server->Shutdown(absl::ToChronoTime(absl::Now() + options_.grace_period));
+    if (health_.server) health_.server->Shutdown(std::chrono::system_clock::now());
   }
 
-  absl::Status Listen(const std::vector<std::string>& addresses) {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    builder.RegisterService(service_.get());
-    builder.SetMaxReceiveMessageSize(kLargestMessage);
-    // Otherwise a second server on the same port would silently take half of the connections.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // A compressed message would be inflated past every limit.
-    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-    std::vector<int> ports(addresses.size());
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
+  // Without an engine it makes one, once the options have passed: that can take seconds.
+  absl::Status Open(std::unique_ptr<Engine> engine) {
+    QUANTD_RETURN_IF_ERROR(CheckAddresses(options_));
+    QUANTD_ASSIGN_OR_RETURN(security_, Security::Create(options_.security, options_.listen));
+    engine_ = std::move(engine);
+    if (engine_ == nullptr) {
+      QUANTD_ASSIGN_OR_RETURN(engine_, MakeEngine(options_));
     }
-
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(absl::StrFormat(
-          "cannot listen on %s; check that it is an address of this machine and not in use",
-          Printable(absl::StrJoin(addresses, " and "))));
+    if (!options_.metrics_listen.empty()) {
+      QUANTD_ASSIGN_OR_RETURN(metrics_, Metrics::Serve(options_.metrics_listen, *engine_));
+      metrics_address_ =
+          absl::StrCat(ParseHostPort(options_.metrics_listen)->host, ":", metrics_->port());
     }
-    server_->GetHealthCheckService()->SetServingStatus("quantd.v1.Quantd", true);
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      const std::string& given = addresses[i];
-      addresses_.push_back(IsUnixSocket(given)
-                               ? given
-                               : absl::StrCat(given.substr(0, given.rfind(':') + 1), ports[i]));
-    }
-    return absl::OkStatus();
+    gate_.emplace(options_, *security_, metrics_.get());
+    QUANTD_RETURN_IF_ERROR(ServeCalls());
+    return options_.health_listen.empty() ? absl::OkStatus() : ServeHealth();
   }
 
-  const std::vector<std::string>& addresses() const override { return addresses_; }
+  const std::vector<std::string>& addresses() const override { return main_.addresses; }
+  const std::string& health_address() const override { return health_address_; }
+  const std::string& metrics_address() const override { return metrics_address_; }
   std::shared_ptr<grpc::Channel> InProcessChannel() override {
-    return server_->InProcessChannel({});
+    return main_.server->InProcessChannel({});
+  }
+
+  void DropReadiness() override {
+    main_.SetReady(false);
+    health_.SetReady(false);
   }
 
  private:
-  const std::unique_ptr<Engine> engine_;
-  const std::unique_ptr<grpc::Service> service_;
-  const absl::Duration grace_period_;
-  std::vector<std::string> addresses_;
-  std::unique_ptr<grpc::Server> server_;
+  absl::Status ServeCalls() {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    service_ = MakeQuantdService(*engine_, *gate_, router_);
+    builder.RegisterService(service_.get());
+    builder.RegisterCallbackGenericService(&router_);
+
+    const Limits& limits = options_.limits;
+    builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
+    // gRPC buffers a whole message before anything can refuse it. Past this quota it resets
+    // streams.
+    builder.SetResourceQuota(grpc::ResourceQuota()
+                                 .Resize(engine_->budget().total_bytes() +
+                                         MemoryBudget::kQueueBytes + limits.max_message_bytes)
+                                 .SetMaxThreads(kMostSynchronousThreads));
+    builder.AddChannelArgument(
+        GRPC_ARG_MAX_CONNECTION_AGE_MS,
+        static_cast<int>(absl::ToInt64Milliseconds(limits.max_connection_age)));
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                               kShortestPingIntervalMs);
+    QUANTD_ASSIGN_OR_RETURN(
+        main_, Listener::Start(builder, options_.listen, security_->MakeCredentials()));
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeHealth() {
+    grpc::ServerBuilder builder;
+    builder.SetOption(std::make_unique<WithoutPlugins>());
+    builder.RegisterCallbackGenericService(&no_routes_);
+    builder.SetMaxReceiveMessageSize(kKiB);
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(kHealthPortBytes));
+    QUANTD_ASSIGN_OR_RETURN(health_, Listener::Start(builder, {options_.health_listen},
+                                                     grpc::InsecureServerCredentials()));
+    health_address_ = health_.addresses.front();
+    return absl::OkStatus();
+  }
+
+  const ServerOptions options_;
+  std::unique_ptr<Security> security_;
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Metrics> metrics_;
+  std::optional<Gate> gate_;
+  Router router_;
+  Router no_routes_;
+  std::unique_ptr<grpc::Service> service_;
+  Listener main_;
+  Listener health_;
+  std::string health_address_;
+  std::string metrics_address_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  QUANTD_ASSIGN_OR_RETURN(Devices devices, OpenDevices(options.devices, options.threads));
-  const EngineOptions engine_options = {.pool = {.examiner = AdmissionSelfTest}};
-  return Start(options, std::make_unique<Engine>(std::move(devices), engine_options));
+  return Start(options, nullptr);
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       std::unique_ptr<Engine> engine) {
-  for (const std::string& address : options.listen) QUANTD_RETURN_IF_ERROR(CheckAddress(address));
-  auto server = std::make_unique<GrpcServer>(std::move(engine), options.grace_period);
-  QUANTD_RETURN_IF_ERROR(server->Listen(options.listen));
+  auto server = std::make_unique<GrpcServer>(options);
+  QUANTD_RETURN_IF_ERROR(server->Open(std::move(engine)));
   return server;
 }
 

@@ -1,69 +1,102 @@
 #include "server/rpc/service.h"
 
+#include "base/errors.h"
 #include "base/status_macros.h"
 #include "device/self_test/self_test.h"
-#include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
 #include "server/engine/engine.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/router.h"
 #include "server/rpc/run_reactor.h"
+#include "server/rpc/unary_reactor.h"
 
 namespace quantd {
 namespace {
 
-// Run is raw, so that tensor bytes stay in gRPC's buffers. The other methods are rare or slow, and
-// run on gRPC's synchronous threads, where they cannot hold up a stream.
-class QuantdService final : public v1::Quantd::WithRawCallbackMethod_Run<v1::Quantd::Service> {
+using Context = grpc::ServerContextBase;
+
+absl::Status Infer(Engine& engine, const Context& /*context*/, const v1::InferRequest& request,
+                   v1::InferResponse& response) {
+  QUANTD_ASSIGN_OR_RETURN(const Request call, FromProto(request.call()));
+  QUANTD_ASSIGN_OR_RETURN(const PlannedRequest planned, engine.registry().PlanRequest(call));
+  *response.mutable_plan() = ToProto(planned);
+  return engine.pool().CheckPin(request.call().device());
+}
+
+absl::Status ListOps(Engine& engine, const Context& /*context*/,
+                     const v1::ListOpsRequest& /*request*/, v1::ListOpsResponse& response) {
+  for (const Op& op : engine.registry().ops()) *response.add_ops() = ToProto(op.schema);
+  return absl::OkStatus();
+}
+
+absl::Status ListDevices(Engine& engine, const Context& /*context*/,
+                         const v1::ListDevicesRequest& /*request*/,
+                         v1::ListDevicesResponse& response) {
+  for (const DeviceReport& report : engine.pool().Report())
+    *response.add_devices() = ToProto(report);
+  return absl::OkStatus();
+}
+
+absl::Status SelfTest(Engine& engine, const Context& context, const v1::SelfTestRequest& request,
+                      v1::SelfTestResponse& response) {
+  const auto examiner = [&context](Device& device) {
+    return LongSelfTest(device, [&context] { return context.IsCancelled(); });
+  };
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<Examination> examinations,
+                          engine.pool().Examine(request.device(), examiner));
+  for (const Examination& examination : examinations)
+    *response.add_devices() = ToProto(examination);
+  return absl::OkStatus();
+}
+
+template <class In, class Out>
+UnaryMethod MethodOf(absl::string_view name, Engine& engine,
+                     absl::Status (*handle)(Engine&, const Context&, const In&, Out&),
+                     bool is_slow = false) {
+  const auto answer = [&engine, handle](const std::string& bytes,
+                                        const Context& context) -> absl::StatusOr<std::string> {
+    In request;
+    if (!request.ParseFromString(bytes))
+      return Invalid("the request is not valid Protobuf; generate the client from quantd.proto");
+    Out response;
+    QUANTD_RETURN_IF_ERROR(handle(engine, context, request, response));
+    return response.SerializeAsString();
+  };
+  return {name, answer, is_slow};
+}
+
+// Run is raw, so that tensor bytes stay in gRPC's buffers. The others go through the router.
+using Quantd = v1::Quantd;
+using ServiceBase = Quantd::WithRawCallbackMethod_Run<Quantd::WithGenericMethod_Infer<
+    Quantd::WithGenericMethod_ListOps<Quantd::WithGenericMethod_ListDevices<
+        Quantd::WithGenericMethod_SelfTest<Quantd::Service>>>>>;
+
+class QuantdService final : public ServiceBase {
  public:
-  explicit QuantdService(Engine& engine) : engine_(engine) {}
+  QuantdService(Engine& engine, Gate& gate) : engine_(engine), gate_(gate) {}
 
   RawReactor* Run(grpc::CallbackServerContext* context) override {
-    return StartRunReactor(engine_, *context);
-  }
-
-  grpc::Status Infer(grpc::ServerContext* /*context*/, const v1::InferRequest* request,
-                     v1::InferResponse* response) override {
-    return ToGrpc([&] {
-      QUANTD_ASSIGN_OR_RETURN(const Request call, FromProto(request->call()));
-      QUANTD_ASSIGN_OR_RETURN(const PlannedRequest planned, engine_.registry().PlanRequest(call));
-      *response->mutable_plan() = ToProto(planned);
-      return engine_.pool().CheckPin(request->call().device());
-    }());
-  }
-
-  grpc::Status ListOps(grpc::ServerContext* /*context*/, const v1::ListOpsRequest* /*request*/,
-                       v1::ListOpsResponse* response) override {
-    for (const Op& op : engine_.registry().ops()) *response->add_ops() = ToProto(op.schema);
-    return grpc::Status::OK;
-  }
-
-  grpc::Status ListDevices(grpc::ServerContext* /*context*/,
-                           const v1::ListDevicesRequest* /*request*/,
-                           v1::ListDevicesResponse* response) override {
-    for (const DeviceReport& report : engine_.pool().Report())
-      *response->add_devices() = ToProto(report);
-    return grpc::Status::OK;
-  }
-
-  grpc::Status SelfTest(grpc::ServerContext* context, const v1::SelfTestRequest* request,
-                        v1::SelfTestResponse* response) override {
-    const auto examinations = engine_.pool().Examine(request->device(), [context](Device& device) {
-      return LongSelfTest(device, [context] { return context->IsCancelled(); });
-    });
-    if (!examinations.ok()) return ToGrpc(examinations.status());
-    for (const Examination& examination : *examinations)
-      *response->add_devices() = ToProto(examination);
-    return grpc::Status::OK;
+    return StartRunReactor(engine_, gate_, *context);
   }
 
  private:
   Engine& engine_;
+  Gate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine) {
-  return std::make_unique<QuantdService>(engine);
+std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, Gate& gate, Router& router) {
+  for (const UnaryMethod& method :
+       {MethodOf("Infer", engine, Infer), MethodOf("ListOps", engine, ListOps),
+        MethodOf("ListDevices", engine, ListDevices),
+        MethodOf("SelfTest", engine, SelfTest, /*is_slow=*/true)}) {
+    router.Add(absl::StrCat("/", Quantd::service_full_name(), "/", method.name),
+               [method, &gate](grpc::CallbackServerContext& context) {
+                 return StartUnaryReactor(method, gate, context);
+               });
+  }
+  return std::make_unique<QuantdService>(engine, gate);
 }
 
 }  // namespace quantd

@@ -7,8 +7,11 @@
 namespace quantd {
 
 class Engine;
+class Gate;
+class Router;
 
-// Returns the quantd.v1.Quantd service of `engine`, which must outlive it.
-std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine);
+// Returns the quantd.v1.Quantd service, and adds its unary methods to `router`. The engine and the
+// gate must outlive both.
+std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, Gate& gate, Router& router);
 
 }  // namespace quantd

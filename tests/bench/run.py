@@ -48,9 +48,11 @@ def serving(*command: str | Path) -> Iterator[str]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=plain) as server:
         assert server.stderr
         try:
-            yield next(
-                m[1] for line in server.stderr if (m := re.search(r"listening on (.*)", line))
-            )
+            found = (m[1] for line in server.stderr if (m := re.search("listening on (.*)", line)))
+            address = next(found)
+            # The log stays on, as it does in service, so something must read it.
+            subprocess.Popen("cat", stdin=server.stderr, stdout=subprocess.DEVNULL)
+            yield address
         finally:
             server.terminate()
 

@@ -1,0 +1,28 @@
+// The files that clients and servers prove themselves with. gRPC would take a bad one in silence,
+// and then fail every connection. No error shows a file's contents.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace quantd {
+
+inline constexpr const char* kAuthorizationKey = "authorization";
+inline constexpr const char* kBearerPrefix = "Bearer ";
+
+struct KeyPair {
+  std::string certificates;
+  std::string key;
+};
+
+// Each returns PEM text.
+absl::StatusOr<std::string> ReadCertificates(const std::string& path);
+absl::StatusOr<KeyPair> ReadKeyPair(const std::string& certificate_path,
+                                    const std::string& key_path);
+
+// Returns the tokens of a file that has one on each line, and at least one.
+absl::StatusOr<std::vector<std::string>> ReadTokens(const std::string& path);
+
+}  // namespace quantd

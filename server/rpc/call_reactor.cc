@@ -1,0 +1,179 @@
+#include "server/rpc/call_reactor.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "base/text.h"
+#include "proto/convert.h"
+
+namespace quantd {
+
+CallReactor::CallReactor(Gate& gate, grpc::CallbackServerContext& context, absl::string_view method)
+    : gate_(gate),
+      context_(context),
+      record_{.method = method},
+      began_(gate.Now()),
+      last_checked_(began_),
+      patience_(gate.limits().idle_timeout, gate.limits().min_bytes_per_second) {}
+
+RawReactor* CallReactor::Begin() {
+  self_ = shared_from_this();
+  Poke();
+  return this;
+}
+
+void CallReactor::Enter() {
+  const absl::StatusOr<Gate::Place> place = gate_.Enter(context_, self_, record_);
+  if (place.ok()) place_ = *place;
+  failure_ = place.status();
+}
+
+std::function<void()> CallReactor::Waker() {
+  return [weak = weak_from_this()] {
+    if (const auto reactor = weak.lock()) reactor->Poke();
+  };
+}
+
+void CallReactor::Read() {
+  if (read_ != Io::kIdle) return;
+  read_ = Io::kPending;
+  StartRead(&incoming_);
+}
+
+std::optional<grpc::ByteBuffer> CallReactor::TakeMessage() {
+  if (read_ != Io::kArrived) return std::nullopt;
+  read_ = Io::kIdle;
+  std::optional<grpc::ByteBuffer> message(std::in_place);
+  message->Swap(&incoming_);
+  const auto bytes = static_cast<int64_t>(message->Length());
+  record_.bytes_in += bytes;
+  patience_.Earn(bytes);
+  return message;
+}
+
+void CallReactor::Stage(grpc::ByteBuffer message) {
+  outgoing_.Swap(&message);
+  const auto bytes = static_cast<int64_t>(outgoing_.Length());
+  record_.bytes_out += bytes;
+  patience_.Earn(bytes);
+  write_ = Io::kPending;
+}
+
+void CallReactor::Write(grpc::ByteBuffer message) {
+  Stage(std::move(message));
+  StartWrite(&outgoing_);
+}
+
+void CallReactor::Succeed(std::optional<grpc::ByteBuffer> last_message) {
+  TimeQueue();
+  finished_ = true;
+  Release();
+  if (!last_message) return Finish(grpc::Status::OK);
+  Stage(*std::move(last_message));
+  StartWriteAndFinish(&outgoing_, {}, grpc::Status::OK);
+}
+
+void CallReactor::OnReadDone(bool ok) {
+  read_ = ok ? Io::kArrived : Io::kEnded;
+  Poke();
+}
+
+void CallReactor::OnWriteDone(bool ok) {
+  write_ = ok ? Io::kIdle : Io::kEnded;
+  Poke();
+}
+
+void CallReactor::OnDone() {
+  const std::shared_ptr<CallReactor> self = std::move(self_);
+  const std::lock_guard lock(done_mutex_);
+  done_ = true;
+  if (record_.status.ok() && context_.IsCancelled()) record_.status = Gone();
+  record_.time = Age();
+  gate_.Leave(context_, place_, std::move(record_));
+}
+
+void CallReactor::Tick() {
+  ticked_ = true;
+  Poke();
+}
+
+void CallReactor::Poke() {
+  serializer_.Run([this] { Step(); });
+}
+
+void CallReactor::Step() {
+  if (!std::exchange(entered_, true)) Enter();
+  if (ticked_.exchange(false)) CheckTime();
+  if (finished_) return;
+  if (failure_.ok()) {
+    const bool is_gone = context_.IsCancelled() || write_ == Io::kEnded;
+    if (absl::Status status = is_gone ? Gone() : Advance(); !status.ok()) Fail(std::move(status));
+    if (finished_) return;
+    if (failure_.ok()) return TimeQueue();
+  }
+  if (write_ == Io::kPending) {
+    // The status cannot pass the write, and the client may not read until its own writes are taken.
+    TakeMessage();
+    return Read();
+  }
+  if (!CanFinish()) return;
+  finished_ = true;
+  const grpc::Status status = ToGrpc(failure_);
+  record_.status = FromGrpc(status);
+  context_.AddTrailingMetadata(kRequestIdKey, record_.id);
+  Finish(status);
+}
+
+void CallReactor::Fail(absl::Status failure) {
+  failure_ = std::move(failure);
+  Release();
+  TimeQueue();
+  patience_.Renew();
+}
+
+void CallReactor::TimeQueue() {
+  const bool is_queued = failure_.ok() && awaiting() == Awaiting::kMemory;
+  if (is_queued == queued_since_.has_value()) return;
+  if (is_queued) {
+    queued_since_ = gate_.Now();
+  } else {
+    record_.queue_time += gate_.Now() - *std::exchange(queued_since_, std::nullopt);
+  }
+}
+
+void CallReactor::CheckTime() {
+  const std::lock_guard lock(done_mutex_);
+  if (done_) return;
+  const absl::Duration now = gate_.Now();
+  const absl::Duration elapsed = now - std::exchange(last_checked_, now);
+  if (finished_ || !failure_.ok()) {
+    // A caller that does not even take its status would keep its place at the gate.
+    if (!patience_.Spend(elapsed)) context_.TryCancel();
+  } else if (write_ == Io::kPending || awaiting() == Awaiting::kCaller) {
+    if (!patience_.Spend(elapsed)) Fail(TooSlow());
+  } else if (awaiting() == Awaiting::kMemory &&
+             now - queued_since_.value_or(now) >= gate_.limits().queue_timeout) {
+    Fail(absl::UnavailableError(
+        absl::StrFormat("other requests held the server's memory budget for %s; try again shortly",
+                        absl::FormatDuration(gate_.limits().queue_timeout))));
+  }
+}
+
+absl::Status CallReactor::Gone() const {
+  return context_.deadline() <= std::chrono::system_clock::now()
+             ? absl::DeadlineExceededError("the caller's deadline has passed")
+             : absl::CancelledError("the caller has gone");
+}
+
+absl::Status CallReactor::TooSlow() const {
+  const bool is_unread = write_ == Io::kPending;
+  return absl::DeadlineExceededError(
+      absl::StrFormat("the caller %s for %s, or stayed below %s/s; %s",
+                      is_unread ? "read no results" : "sent nothing",
+                      absl::FormatDuration(gate_.limits().idle_timeout),
+                      FormatBytes(gate_.limits().min_bytes_per_second),
+                      is_unread ? "read while you write"
+                                : "start a call once its input is ready, and half-close it"));
+}
+
+}  // namespace quantd

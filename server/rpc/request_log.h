@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "server/rpc/call_record.h"
+#include "server/rpc/ticker.h"
+
+namespace quantd {
+
+// Logs a line for each call. A thread of its own writes them in batches, so that no call waits for
+// the log's reader; if that falls far behind, lines are dropped and counted. Thread-safe.
+class RequestLog {
+ public:
+  RequestLog();
+  ~RequestLog();
+
+  static bool Wants(const absl::Status& status);
+  void Add(CallRecord record);
+
+ private:
+  void Flush();
+
+  std::mutex mutex_;
+  std::vector<std::pair<absl::Time, CallRecord>> unwritten_;
+  int64_t dropped_ = 0;
+  std::optional<Ticker> writer_;
+};
+
+}  // namespace quantd
