@@ -6,6 +6,7 @@ set(commands
   infer
   ops
   devices
+  health
   selftest
   inspect)
 

@@ -1,29 +1,110 @@
 #include "client/cli/connection.h"
 
+#include <cstdlib>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "client/cpp/client.h"
+#include "proto/address.h"
 #include "server/rpc/server.h"
 
 namespace quantd::cli {
+namespace {
 
-Connection::Connection(std::string address, std::string device)
-    : address_(std::move(address)), device_(device == "auto" ? "" : std::move(device)) {}
+constexpr Flag kServer = {
+    "--server", "ADDRESS",
+    "HOST:PORT, unix:PATH or a list (default: $QUANTD_SERVER, else this process)"};
+constexpr Flag kDevice = {"--device", "KIND",
+                          "Use only cpu, cuda or ascend, or one such as cuda:1"};
+constexpr Flag kTls = {"--tls", "", "Use TLS, as each --tls-* flag also does"};
+constexpr Flag kTlsCa = {"--tls-ca", "FILE", "Trust this authority instead of the system's"};
+constexpr Flag kTlsCert = {"--tls-cert", "FILE", "Show this client certificate"};
+constexpr Flag kTlsKey = {"--tls-key", "FILE", "The client certificate's key"};
+constexpr Flag kTlsServerName = {"--tls-server-name", "NAME",
+                                 "Expect this name in the server's certificate"};
+constexpr Flag kTokenFile = {"--token-file", "FILE", "Send the bearer token in this file"};
+constexpr Flag kInsecure = {"--insecure", "", "Allow the token to leave this machine without TLS"};
+constexpr Flag kRetries = {"--retries", "N",
+                           "How often to repeat a call to a busy or lost server (default: 8)"};
+constexpr Flag kFlags[] = {kServer, kDevice,        kTls,       kTlsCa,    kTlsCert,
+                           kTlsKey, kTlsServerName, kTokenFile, kInsecure, kRetries};
+
+std::string FromEnvironment(const std::string& name) {
+  const char* const value = std::getenv(name.c_str());
+  return value == nullptr ? "" : value;
+}
+
+std::string VariableOf(const Flag& flag) {
+  return "QUANTCTL_" +
+         absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name.substr(2), {{"-", "_"}}));
+}
+
+std::string Setting(const FlagValues& flags, const Flag& flag) {
+  return flags.Has(flag) ? flags.Get(flag) : FromEnvironment(VariableOf(flag));
+}
+
+absl::StatusOr<bool> Switch(const FlagValues& flags, const Flag& flag) {
+  bool is_on = flags.Has(flag);
+  const std::string text = FromEnvironment(VariableOf(flag));
+  if (is_on || text.empty() || absl::SimpleAtob(text, &is_on)) return is_on;
+  return Invalid("%s is %s; set it to true or false", VariableOf(flag), Quote(text));
+}
+
+}  // namespace
+
+absl::Span<const Flag> Connection::Flags() { return kFlags; }
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::FromFlags(const FlagValues& flags) {
+  ClientOptions options = {.tls_ca = Setting(flags, kTlsCa),
+                           .tls_cert = Setting(flags, kTlsCert),
+                           .tls_key = Setting(flags, kTlsKey),
+                           .tls_server_name = Setting(flags, kTlsServerName),
+                           .token_file = Setting(flags, kTokenFile)};
+  QUANTD_ASSIGN_OR_RETURN(options.tls, Switch(flags, kTls));
+  QUANTD_ASSIGN_OR_RETURN(options.insecure, Switch(flags, kInsecure));
+  int& retries = options.retry.max_retries;
+  if (const std::string text = Setting(flags, kRetries);
+      !text.empty() && (!absl::SimpleAtoi(text, &retries) || retries < 0)) {
+    return Invalid("--retries is %s; give a whole number, or 0 for none", Quote(text));
+  }
+  std::string address = Setting(flags, kServer);
+  if (address.empty() && !flags.Has(kServer)) address = FromEnvironment("QUANTD_SERVER");
+  return std::make_unique<Connection>(address, Setting(flags, kDevice), std::move(options));
+}
+
+Connection::Connection(std::string address, std::string device, ClientOptions options)
+    : address_(std::move(address)),
+      device_(device == "auto" ? "" : std::move(device)),
+      options_(std::move(options)) {}
 
 Connection::~Connection() = default;
 
 absl::StatusOr<const Client*> Connection::client() {
   if (client_ != nullptr) return client_.get();
   if (address_.empty()) {
-    ServerOptions options;
+    // The only caller is this process, which may well be suspended or wait for a disk.
+    ServerOptions options = {.limits = {.queue_timeout = absl::InfiniteDuration(),
+                                        .idle_timeout = absl::InfiniteDuration()}};
     if (!device_.empty()) options.devices = {device_.substr(0, device_.find(':'))};
     QUANTD_ASSIGN_OR_RETURN(server_, Server::Start(options));
-    client_ = std::make_unique<Client>(server_->InProcessChannel());
+    client_ = std::make_unique<Client>(server_->InProcessChannel(), options_.retry);
   } else {
-    client_ = std::make_unique<Client>(address_);
+    QUANTD_ASSIGN_OR_RETURN(Client client, Client::Connect(address_, options_));
+    client_ = std::make_unique<Client>(std::move(client));
   }
   return client_.get();
+}
+
+absl::StatusOr<Client> Connection::Probe() const {
+  ClientOptions options = options_;
+  options.token_file.clear();
+  options.retry.max_retries = 0;
+  return Client::Connect(address_.empty() ? kDefaultAddress : address_, options);
 }
 
 }  // namespace quantd::cli

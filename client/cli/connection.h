@@ -4,6 +4,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "client/cli/arguments.h"
+#include "client/cpp/options.h"
 
 namespace quantd {
 class Client;
@@ -15,12 +18,18 @@ namespace quantd::cli {
 // The way to the service: a remote server, or one in this process. Nothing starts until it is used.
 class Connection {
  public:
+  static absl::Span<const Flag> Flags();
+  // Takes from the environment what `flags` leave out.
+  static absl::StatusOr<std::unique_ptr<Connection>> FromFlags(const FlagValues& flags);
+
   // An empty `address` means a server in this process, and an empty `device` any device.
-  Connection(std::string address, std::string device);
+  Connection(std::string address, std::string device, ClientOptions options = {});
   ~Connection();
 
   // The client lives as long as this object.
   absl::StatusOr<const Client*> client();
+  // A client for health checks, which is never of a server in this process.
+  absl::StatusOr<Client> Probe() const;
 
   // What to pin each call to.
   const std::string& device() const { return device_; }
@@ -28,6 +37,7 @@ class Connection {
  private:
   std::string address_;
   std::string device_;
+  ClientOptions options_;
   std::unique_ptr<Server> server_;
   std::unique_ptr<Client> client_;
 };

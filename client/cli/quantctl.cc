@@ -1,7 +1,5 @@
 #include "client/cli/quantctl.h"
 
-#include <cstdlib>
-#include <iterator>
 #include <utility>
 
 #include "base/errors.h"
@@ -22,14 +20,15 @@ std::vector<Command> All() { return {QUANTCTL_COMMANDS}; }
 
 namespace {
 
-constexpr Flag kServer = {"--server", "ADDRESS",
-                          "HOST:PORT or unix:PATH (default: $QUANTD_SERVER, else this process)"};
-constexpr Flag kDevice = {"--device", "KIND",
-                          "Use only cpu, cuda or ascend, or one such as cuda:1"};
 constexpr Flag kJson = {"--json", "", "Print the result as JSON"};
 constexpr Flag kVersion = {"--version", "", "Print the version"};
 constexpr Flag kHelp = {"--help", "", "Print this help", "-h"};
-constexpr Flag kCommonFlags[] = {kServer, kDevice, kJson, kVersion, kHelp};
+
+std::vector<Flag> CommonFlags() {
+  std::vector<Flag> flags(Connection::Flags().begin(), Connection::Flags().end());
+  flags.insert(flags.end(), {kJson, kVersion, kHelp});
+  return flags;
+}
 
 std::string FlagTable(absl::Span<const Flag> flags) {
   Table table;
@@ -46,7 +45,7 @@ std::string Overview() {
   return absl::StrCat(
       "Usage: quantctl COMMAND [FLAG]...\n\n"
       "Quantizes tensors, in this process or on a quantd server.\n\nCommands:\n",
-      table.ToHelp(), "\nFlags:\n", FlagTable(kCommonFlags),
+      table.ToHelp(), "\nFlags:\n", FlagTable(CommonFlags()),
       "\n`quantctl COMMAND --help` says more.\n");
 }
 
@@ -78,7 +77,7 @@ absl::Status Invoke(const Command& command, std::vector<std::string> words, Flag
                     Connection& connection, const Console& console) {
   std::vector<Flag> known(command.flags.begin(), command.flags.end());
   QUANTD_RETURN_IF_ERROR(flags.Take(known, words));
-  known.insert(known.end(), std::begin(kCommonFlags), std::end(kCommonFlags));
+  for (const Flag& flag : CommonFlags()) known.push_back(flag);
   if (flags.Has(kHelp)) return PrintHelp(command, known, words, connection, console);
 
   QUANTD_ASSIGN_OR_RETURN(FreeWords free, ParseFreeWords(words, command.calls_op, known));
@@ -96,15 +95,9 @@ absl::Status Invoke(const Command& command, std::vector<std::string> words, Flag
   return command.run(invocation);
 }
 
-std::string ServerAddress(const FlagValues& flags) {
-  if (flags.Has(kServer)) return flags.Get(kServer);
-  const char* const from_environment = std::getenv("QUANTD_SERVER");
-  return from_environment == nullptr ? "" : from_environment;
-}
-
 absl::Status Dispatch(std::vector<std::string> words, const Console& console) {
   FlagValues flags;
-  QUANTD_RETURN_IF_ERROR(flags.Take(kCommonFlags, words));
+  QUANTD_RETURN_IF_ERROR(flags.Take(CommonFlags(), words));
   if (flags.Has(kVersion)) {
     console.out << "quantctl " QUANTCTL_VERSION "\n";
     return absl::OkStatus();
@@ -116,8 +109,8 @@ absl::Status Dispatch(std::vector<std::string> words, const Console& console) {
   }
   QUANTD_ASSIGN_OR_RETURN(const Command command, FindCommand(words.front()));
   words.erase(words.begin());
-  Connection connection(ServerAddress(flags), flags.Get(kDevice));
-  return Invoke(command, std::move(words), std::move(flags), connection, console);
+  QUANTD_ASSIGN_OR_RETURN(const auto connection, Connection::FromFlags(flags));
+  return Invoke(command, std::move(words), std::move(flags), *connection, console);
 }
 
 bool BlamesTheRequest(const absl::Status& status) {

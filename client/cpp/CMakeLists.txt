@@ -1,3 +1,3 @@
 quantd_library(quantd_client
-  SOURCES client.cc feeder.cc run_stream.cc
+  SOURCES channels.cc client.cc feeder.cc receiver.cc run_stream.cc
   LINKS quantd_proto absl::time)

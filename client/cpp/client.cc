@@ -2,14 +2,15 @@
 
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cpp/run_stream.h"
-#include "grpcpp/create_channel.h"
+#include "google/protobuf/wrappers.pb.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
 #include "proto/convert.h"
-#include "quantd/v1/quantd.grpc.pb.h"
 
 namespace quantd {
 namespace {
@@ -25,22 +26,23 @@ v1::Call ToProto(const Call& call) {
   return message;
 }
 
-void SetTimeout(grpc::ClientContext& context, absl::Duration timeout) {
-  if (timeout != absl::InfiniteDuration())
-    context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-}
+std::string PathOf(absl::string_view method) { return absl::StrCat("/quantd.v1.Quantd/", method); }
 
-template <class Request, class Response>
-absl::StatusOr<Response> CallUnary(
-    const std::shared_ptr<grpc::Channel>& channel,
-    grpc::Status (v1::Quantd::Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-    const Request& request, absl::Duration timeout = absl::InfiniteDuration()) {
-  grpc::ClientContext context;
-  SetTimeout(context, timeout);
-  v1::Quantd::Stub stub(channel);
-  Response response;
-  QUANTD_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
-  return response;
+Attempt TryUnary(const std::shared_ptr<grpc::Channel>& channel, grpc::ClientContext& context,
+                 const std::string& method, const google::protobuf::MessageLite& request,
+                 google::protobuf::MessageLite& response) {
+  using google::protobuf::MessageLite;
+  grpc::CompletionQueue queue;
+  const auto call = grpc::TemplatedGenericStub<MessageLite, MessageLite>(channel).PrepareUnaryCall(
+      &context, method, request, &queue);
+  call->StartCall();
+  grpc::Status outcome;
+  call->Finish(&response, &outcome, &outcome);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  const absl::Status status = FromGrpc(outcome);
+  return {status, IsTransient(status, context)};
 }
 
 template <class Message>
@@ -62,6 +64,11 @@ class MemorySink final : public OutputSink {
     return absl::OkStatus();
   }
 
+  bool Rewind() override {
+    for (Tensor* output : by_index_) output->bytes.Clear();
+    return true;
+  }
+
  private:
   std::map<std::string, Tensor>& outputs_;
   std::vector<Tensor*> by_index_;
@@ -80,18 +87,27 @@ Input Input::FromTensor(std::string name, Tensor tensor) {
   return {std::move(name), std::move(tensor.spec), read};
 }
 
-Client::Client(const std::string& address)
-    : channel_(grpc::CreateChannel(address, grpc::InsecureChannelCredentials())),
-      address_(Quote(address)) {}
+absl::StatusOr<Client> Client::Connect(const std::string& addresses, const ClientOptions& options) {
+  QUANTD_ASSIGN_OR_RETURN(auto channels, Channels::Open(addresses, options));
+  return Client(std::move(channels));
+}
 
-Client::Client(std::shared_ptr<grpc::Channel> channel) : channel_(std::move(channel)) {}
+Client::Client(const std::string& addresses) : channels_(Channels::Open(addresses, {})) {}
 
-absl::Status Client::Explained(const absl::Status& status) const {
-  if (!absl::IsUnavailable(status) || address_.empty()) return status;
-  if (channel_->GetState(false) == GRPC_CHANNEL_READY) return status;
-  return WithContext(
-      absl::StrCat("cannot reach quantd at ", address_, "; check that it is running there"),
-      status);
+Client::Client(std::shared_ptr<grpc::Channel> channel, RetryOptions retry)
+    : channels_(std::make_shared<Channels>(std::vector{std::move(channel)}, std::move(retry))) {}
+
+template <class Response>
+absl::StatusOr<Response> Client::CallUnary(const std::string& method,
+                                           const google::protobuf::MessageLite& request,
+                                           absl::Duration timeout) const {
+  Response response;
+  const auto attempt = [&](const auto& channel, grpc::ClientContext& context) {
+    return TryUnary(channel, context, method, request, response);
+  };
+  QUANTD_RETURN_IF_ERROR(channels_.status());
+  QUANTD_RETURN_IF_ERROR((*channels_)->Call(timeout, attempt));
+  return response;
 }
 
 absl::StatusOr<RunSummary> Client::Run(const Call& call, OutputSink& sink) const {
@@ -104,11 +120,13 @@ absl::StatusOr<RunSummary> Client::Run(const Call& call, OutputSink& sink) const
   }
   v1::RunRequest head;
   *head.mutable_call() = ToProto(call);
-  grpc::ClientContext context;
-  SetTimeout(context, call.timeout);
-  absl::StatusOr<RunSummary> summary = RunStream(channel_, context, head, call, sink);
-  QUANTD_RETURN_IF_ERROR(Explained(summary.status()));
-  return summary;
+  Receiver receiver(sink);
+  const auto attempt = [&](const auto& channel, grpc::ClientContext& context) {
+    return RunStream(channel, context, head, call.inputs, receiver);
+  };
+  QUANTD_RETURN_IF_ERROR(channels_.status());
+  QUANTD_RETURN_IF_ERROR((*channels_)->Call(call.timeout, attempt));
+  return receiver.summary();
 }
 
 absl::StatusOr<RunResult> Client::Run(const Call& call) const {
@@ -121,29 +139,45 @@ absl::StatusOr<RunResult> Client::Run(const Call& call) const {
 absl::StatusOr<std::vector<NamedSpec>> Client::Infer(const Call& call) const {
   v1::InferRequest request;
   *request.mutable_call() = ToProto(call);
-  const auto response = CallUnary(channel_, &v1::Quantd::Stub::Infer, request, call.timeout);
-  QUANTD_RETURN_IF_ERROR(Explained(response.status()));
-  return FromProto(response->plan().outputs());
+  QUANTD_ASSIGN_OR_RETURN(const auto response,
+                          CallUnary<v1::InferResponse>(PathOf("Infer"), request, call.timeout));
+  return FromProto(response.plan().outputs());
 }
 
 absl::StatusOr<std::vector<v1::OpSchema>> Client::ListOps() const {
-  const auto response = CallUnary(channel_, &v1::Quantd::Stub::ListOps, {});
-  QUANTD_RETURN_IF_ERROR(Explained(response.status()));
-  return ToVector(response->ops());
+  QUANTD_ASSIGN_OR_RETURN(const auto response,
+                          CallUnary<v1::ListOpsResponse>(PathOf("ListOps"), v1::ListOpsRequest()));
+  return ToVector(response.ops());
 }
 
 absl::StatusOr<std::vector<v1::DeviceStatus>> Client::ListDevices() const {
-  const auto response = CallUnary(channel_, &v1::Quantd::Stub::ListDevices, {});
-  QUANTD_RETURN_IF_ERROR(Explained(response.status()));
-  return ToVector(response->devices());
+  QUANTD_ASSIGN_OR_RETURN(
+      const auto response,
+      CallUnary<v1::ListDevicesResponse>(PathOf("ListDevices"), v1::ListDevicesRequest()));
+  return ToVector(response.devices());
 }
 
 absl::StatusOr<std::vector<v1::DeviceSelfTest>> Client::SelfTest(const std::string& device) const {
   v1::SelfTestRequest request;
   request.set_device(Printable(device));
-  const auto response = CallUnary(channel_, &v1::Quantd::Stub::SelfTest, request);
-  QUANTD_RETURN_IF_ERROR(Explained(response.status()));
-  return ToVector(response->devices());
+  QUANTD_ASSIGN_OR_RETURN(const auto response,
+                          CallUnary<v1::SelfTestResponse>(PathOf("SelfTest"), request));
+  return ToVector(response.devices());
+}
+
+absl::Status Client::CheckHealth(const std::string& service, absl::Duration timeout) const {
+  // On the wire these are grpc.health.v1's messages, whose schema a program may link only once.
+  constexpr int kServing = 1;
+  google::protobuf::StringValue request;
+  request.set_value(Printable(service));
+  const auto response =
+      CallUnary<google::protobuf::Int32Value>("/grpc.health.v1.Health/Check", request, timeout);
+  if (absl::IsNotFound(response.status()))
+    return Invalid("the server reports no health for %s; give liveness, or nothing",
+                   Quote(service));
+  QUANTD_RETURN_IF_ERROR(response.status());
+  return response->value() == kServing ? absl::OkStatus()
+                                       : absl::UnavailableError("the server is stopping");
 }
 
 }  // namespace quantd

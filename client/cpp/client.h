@@ -13,6 +13,7 @@
 #include "absl/strings/cord.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "client/cpp/options.h"
 #include "quantd/v1/quantd.pb.h"
 #include "tensor/attribute.h"
 #include "tensor/spec.h"
@@ -24,9 +25,12 @@ class Channel;
 
 namespace quantd {
 
+class Channels;
+
 // An input whose bytes are fetched as they are sent, so that it need not fit in memory.
 struct Input {
-  // Returns exactly `size` bytes from `offset`. Reads go forward, and may split an element.
+  // Returns exactly `size` bytes from `offset`. Reads go forward, and may split an element. A
+  // retry starts again from 0; a reader that cannot go back returns an error.
   using Reader = std::function<absl::StatusOr<absl::Cord>(int64_t offset, int64_t size)>;
 
   // Sends the tensor's bytes without copying them.
@@ -43,6 +47,7 @@ struct Call {
   Attributes attributes;
   // Pins a kind of device ("cuda") or one device ("cuda:1"). Empty lets the server choose.
   std::string device;
+  // For all attempts together.
   absl::Duration timeout = absl::InfiniteDuration();
 };
 
@@ -55,11 +60,16 @@ class OutputSink {
   virtual absl::Status Open(absl::Span<const NamedSpec> outputs) = 0;
   // `output` indexes Open's list. Each output's bytes come in order.
   virtual absl::Status Write(size_t output, int64_t offset, absl::Cord bytes) = 0;
+  // Drops all that was written, so that a retry can write each output again from its start. Another
+  // replica's last bits may differ, so attempts are never joined: if this returns false, a call
+  // that fails after its first Write is not retried.
+  virtual bool Rewind() { return false; }
 };
 
 struct RunSummary {
   std::vector<std::string> devices;
   absl::Duration server_time;
+  std::string request_id;  // In the server's log.
 };
 
 struct RunResult {
@@ -71,9 +81,12 @@ struct RunResult {
 // thread. Errors carry the server's code and message.
 class Client {
  public:
-  // `address` is HOST:PORT or unix:PATH. The connection is made on first use.
-  explicit Client(const std::string& address);
-  explicit Client(std::shared_ptr<grpc::Channel> channel);
+  // `addresses` is HOST:PORT or unix:PATH, or a list of them with commas. Calls take turns among
+  // them, and among the addresses of a DNS name. Connections are made on first use.
+  static absl::StatusOr<Client> Connect(const std::string& addresses, const ClientOptions& options);
+  // Connects with the default options. If that fails, each call returns the error.
+  explicit Client(const std::string& addresses);
+  explicit Client(std::shared_ptr<grpc::Channel> channel, RetryOptions retry = {.max_retries = 0});
 
   // Streams the results to `sink`. They are complete and right only if this returns OK.
   absl::StatusOr<RunSummary> Run(const Call& call, OutputSink& sink) const;
@@ -88,11 +101,19 @@ class Client {
   // Tests the accelerators that `device` names, or all of them, against the server's CPU.
   absl::StatusOr<std::vector<v1::DeviceSelfTest>> SelfTest(const std::string& device = "") const;
 
- private:
-  absl::Status Explained(const absl::Status& status) const;
+  // OK if a server reports `service` as serving: "" for readiness, or "liveness".
+  absl::Status CheckHealth(const std::string& service = "",
+                           absl::Duration timeout = absl::Seconds(5)) const;
 
-  std::shared_ptr<grpc::Channel> channel_;
-  std::string address_;  // For messages. Empty if the caller made the channel.
+ private:
+  explicit Client(std::shared_ptr<const Channels> channels) : channels_(std::move(channels)) {}
+
+  template <class Response>
+  absl::StatusOr<Response> CallUnary(const std::string& method,
+                                     const google::protobuf::MessageLite& request,
+                                     absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  absl::StatusOr<std::shared_ptr<const Channels>> channels_;
 };
 
 }  // namespace quantd

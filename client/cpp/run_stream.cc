@@ -1,11 +1,8 @@
 #include "client/cpp/run_stream.h"
 
-#include <optional>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 #include "client/cpp/feeder.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -17,79 +14,22 @@ namespace {
 
 constexpr const char* kRunMethod = "/quantd.v1.Quantd/Run";
 
-absl::Status ServerFault(absl::string_view what) {
-  return absl::InternalError(absl::StrCat("the server broke the protocol: ", what));
-}
-
-// Checks the replies against their plan, and passes them to the sink.
-class Receiver {
- public:
-  explicit Receiver(OutputSink& sink) : sink_(sink) {}
-
-  bool has_plan() const { return has_plan_; }
-
-  absl::Status Open(const v1::Plan& plan) {
-    absl::StatusOr<std::vector<NamedSpec>> outputs = FromProto(plan.outputs());
-    if (std::exchange(has_plan_, true) || !outputs.ok()) return ServerFault("an unexpected plan");
-    outputs_ = *std::move(outputs);
-    for (const auto& [name, spec] : outputs_) {
-      if (!CheckSpec(name, spec).ok()) return ServerFault("an impossible shape for " + Quote(name));
-    }
-    received_.resize(outputs_.size());
-    return sink_.Open(outputs_);
-  }
-
-  absl::Status Write(TensorChunk chunk) {
-    const size_t i =
-        absl::c_find_if(outputs_,
-                        [&](const NamedSpec& output) { return output.name == chunk.tensor; }) -
-        outputs_.begin();
-    const auto size = static_cast<int64_t>(chunk.data.size());
-    if (i == outputs_.size() || size > outputs_[i].spec.num_bytes() - received_[i]) {
-      return ServerFault("unplanned bytes of " + Quote(chunk.tensor));
-    }
-    return sink_.Write(i, std::exchange(received_[i], received_[i] + size), std::move(chunk.data));
-  }
-
-  void Summarize(const v1::Summary& summary) {
-    summary_ = {{summary.devices().begin(), summary.devices().end()},
-                absl::Seconds(summary.seconds())};
-  }
-
-  absl::StatusOr<RunSummary> Close() const {
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      if (received_[i] < outputs_[i].spec.num_bytes())
-        return ServerFault("too few bytes of " + Quote(outputs_[i].name));
-    }
-    if (!has_plan_ || !summary_) return ServerFault("no plan or no summary");
-    return *summary_;
-  }
-
- private:
-  OutputSink& sink_;
-  bool has_plan_ = false;
-  std::vector<NamedSpec> outputs_;
-  std::vector<int64_t> received_;
-  std::optional<RunSummary> summary_;
-};
-
 class Stream {
  public:
-  Stream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context, const Call& call,
-         OutputSink& sink)
-      : context_(context), stub_(std::move(channel)), feeder_(call.inputs), receiver_(sink) {}
+  Stream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
+         const std::vector<Input>& inputs, Receiver& receiver)
+      : context_(context), stub_(std::move(channel)), feeder_(inputs), receiver_(receiver) {}
 
-  absl::StatusOr<RunSummary> Run(const v1::RunRequest& head) {
+  Attempt Run(v1::RunRequest& head) {
     // A small call is one message. A large one waits for the plan, which says what to send first.
-    std::vector<TensorChunk> chunks;
-    if (feeder_.remaining_bytes() <= kFrameBytes) {
-      QUANTD_ASSIGN_OR_RETURN(chunks, feeder_.Next());
-    }
+    absl::StatusOr<std::vector<TensorChunk>> chunks = std::vector<TensorChunk>();
+    if (feeder_.remaining_bytes() <= kFrameBytes) chunks = feeder_.Next();
+    if (!chunks.ok()) return {chunks.status()};
     // Corked, the call starts with its first write, and StartCall queues no event.
     context_.set_initial_metadata_corked(true);
     call_ = stub_.PrepareCall(&context_, kRunMethod, &queue_);
     call_->StartCall(nullptr);
-    Write(EncodeFrame(head, chunks));
+    Write(head, *chunks);
     Read();
 
     absl::Status failure;
@@ -99,12 +39,14 @@ class Stream {
       failure = Advance(ok);
       if (!failure.ok()) context_.TryCancel();
     }
-    grpc::Status status;
-    call_->Finish(&status, &reading_);
+    grpc::Status outcome;
+    call_->Finish(&outcome, &reading_);
     AwaitEvent();
-    QUANTD_RETURN_IF_ERROR(failure);
-    QUANTD_RETURN_IF_ERROR(FromGrpc(status));
-    return receiver_.Close();
+    // A reader's or a sink's error is final, whatever its code.
+    if (!failure.ok()) return {failure};
+    if (outcome.ok()) return {receiver_.Close()};
+    const absl::Status status = FromGrpc(outcome);
+    return {status, IsTransient(status, context_) && receiver_.Rewind()};
   }
 
  private:
@@ -126,25 +68,14 @@ class Stream {
       grpc::ByteBuffer message;
       message.Swap(&incoming_);
       Read();
-      QUANTD_RETURN_IF_ERROR(Receive(message));
+      QUANTD_RETURN_IF_ERROR(receiver_.Receive(message));
     }
-    if (broken_ || writing_ || !receiver_.has_plan() || feeder_.remaining_bytes() == 0)
+    if (broken_ || writing_ || receiver_.plan() == nullptr || feeder_.remaining_bytes() == 0)
       return absl::OkStatus();
+    feeder_.Follow(*receiver_.plan());
     QUANTD_ASSIGN_OR_RETURN(const std::vector<TensorChunk> chunks, feeder_.Next());
-    Write(EncodeFrame(v1::RunRequest(), chunks));
-    return absl::OkStatus();
-  }
-
-  absl::Status Receive(const grpc::ByteBuffer& message) {
-    v1::RunResponse head;
-    absl::StatusOr<std::vector<TensorChunk>> chunks = DecodeFrame(message, head);
-    if (!chunks.ok()) return ServerFault(chunks.status().message());
-    if (head.has_plan()) {
-      feeder_.Follow(head.plan());
-      QUANTD_RETURN_IF_ERROR(receiver_.Open(head.plan()));
-    }
-    for (TensorChunk& chunk : *chunks) QUANTD_RETURN_IF_ERROR(receiver_.Write(std::move(chunk)));
-    if (head.has_summary()) receiver_.Summarize(head.summary());
+    v1::RunRequest head;
+    Write(head, chunks);
     return absl::OkStatus();
   }
 
@@ -153,11 +84,12 @@ class Stream {
     call_->Read(&incoming_, &reading_);
   }
 
-  void Write(const grpc::ByteBuffer& message) {
+  void Write(v1::RunRequest& head, const std::vector<TensorChunk>& chunks) {
     writing_ = true;
+    head.set_last(feeder_.remaining_bytes() == 0);
     grpc::WriteOptions options;
-    if (feeder_.remaining_bytes() == 0) options.set_last_message();
-    call_->Write(message, options, &writing_);
+    if (head.last()) options.set_last_message();
+    call_->Write(EncodeFrame(head, chunks), options, &writing_);
   }
 
   grpc::ClientContext& context_;
@@ -170,15 +102,14 @@ class Stream {
   bool last_event_was_read_ = false;
   bool broken_ = false;
   Feeder feeder_;
-  Receiver receiver_;
+  Receiver& receiver_;
 };
 
 }  // namespace
 
-absl::StatusOr<RunSummary> RunStream(std::shared_ptr<grpc::Channel> channel,
-                                     grpc::ClientContext& context, const v1::RunRequest& head,
-                                     const Call& call, OutputSink& sink) {
-  return Stream(std::move(channel), context, call, sink).Run(head);
+Attempt RunStream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
+                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver) {
+  return Stream(std::move(channel), context, inputs, receiver).Run(head);
 }
 
 }  // namespace quantd

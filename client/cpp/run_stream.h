@@ -2,15 +2,16 @@
 
 #include <memory>
 
+#include "client/cpp/channels.h"
 #include "client/cpp/client.h"
+#include "client/cpp/receiver.h"
 #include "grpcpp/client_context.h"
 
 namespace quantd {
 
-// Makes one Run call on the calling thread, reading results while it writes the inputs. `head` is
-// `call` as a message.
-absl::StatusOr<RunSummary> RunStream(std::shared_ptr<grpc::Channel> channel,
-                                     grpc::ClientContext& context, const v1::RunRequest& head,
-                                     const Call& call, OutputSink& sink);
+// Tries one Run call on the calling thread, reading results while it writes the inputs. `head` has
+// the call. If the result allows a retry, `receiver` has been rewound for it.
+Attempt RunStream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
+                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver);
 
 }  // namespace quantd

@@ -48,6 +48,12 @@ class FileSink final : public OutputSink {
     return writer_.Write(output, offset, bytes);
   }
 
+  bool Rewind() override {
+    for (size_t i = 0; i < outputs_.size(); ++i) writer_.Rewind(i);
+    written_ = 0;
+    return true;
+  }
+
  private:
   absl::string_view op_;
   absl::Span<const NamedSpec> outputs_;

@@ -34,6 +34,8 @@ class SafetensorsWriter {
   // Writes at `offset` within the tensor that has index `tensor` in Create's list. Any thread may
   // write any range at any time, but each byte only once.
   absl::Status Write(size_t tensor, int64_t offset, const absl::Cord& bytes);
+  // Counts none of a tensor's bytes as written, so that all must be written again.
+  void Rewind(size_t tensor) { regions_.at(tensor).written = 0; }
 
   // Fails unless every byte was written.
   absl::Status Commit();

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/options.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+}  // namespace grpc
+
+namespace quantd {
+
+// How one try at a call ended.
+struct Attempt {
+  absl::Status status;
+  // Whether another try is both safe and of use.
+  bool may_retry = false;
+};
+
+// The ways to a service's replicas, and the rules for trying a call on them. Thread-safe.
+class Channels {
+ public:
+  using Try = std::function<Attempt(const std::shared_ptr<grpc::Channel>&, grpc::ClientContext&)>;
+
+  static absl::StatusOr<std::shared_ptr<const Channels>> Open(const std::string& addresses,
+                                                              const ClientOptions& options);
+  Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, RetryOptions retry);
+
+  // Tries until an attempt is final, or the retries or `timeout` have run out.
+  absl::Status Call(absl::Duration timeout, const Try& attempt) const;
+
+ private:
+  const std::shared_ptr<grpc::Channel>& Pick() const;
+  void Wait(absl::Duration time) const;
+  absl::Status Explained(const absl::Status& status, grpc::Channel& channel) const;
+
+  const std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  const RetryOptions retry_;
+  std::string authorization_;
+  std::string unreachable_;  // What to say then. Empty if the caller made the channel.
+  mutable std::atomic<size_t> next_;
+};
+
+// Whether a finished call that ended with `status` could go better another time.
+bool IsTransient(const absl::Status& status, const grpc::ClientContext& context);
+
+}  // namespace quantd
