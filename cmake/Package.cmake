@@ -20,6 +20,6 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ client: headers, static libraries and CMake files.")
 # gRPC's CMake files fail without its compiler plugins.
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-  "libabsl-dev, libgrpc++-dev, libprotobuf-dev, libspdlog-dev, protobuf-compiler-grpc")
+  "libabsl-dev, libgrpc++-dev, libprotobuf-dev, libspdlog-dev, libssl-dev, protobuf-compiler-grpc")
 
 include(CPack)

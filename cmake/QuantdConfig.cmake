@@ -5,5 +5,6 @@ find_dependency(absl CONFIG)
 find_dependency(spdlog CONFIG)
 find_dependency(Protobuf MODULE)
 find_dependency(gRPC CONFIG)
+find_dependency(OpenSSL)
 
 include(${CMAKE_CURRENT_LIST_DIR}/QuantdTargets.cmake)
