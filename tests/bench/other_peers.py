@@ -67,7 +67,8 @@ def ao_quantize(x: Tensor, scales: Tensor, dtype: str) -> Callable[[], object]:
     grid = scales.reshape(-1, 1) if scales.dim() == 2 else scales.reshape(1, -1)
     block = (x.shape[0] // grid.shape[0], x.shape[1] // grid.shape[1])
     if dtype == "int8":
-        return lambda: ao.quantize_affine(x, block, grid, None, torch.int8)
+        zeros = torch.zeros(grid.shape, dtype=torch.int8)
+        return lambda: ao.quantize_affine(x, block, grid, zeros, torch.int8)
     return lambda: ao._quantize_affine_float8(x, grid, getattr(torch, dtype))
 
 
