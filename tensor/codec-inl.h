@@ -13,6 +13,7 @@
 //
 //   Decode(format, code)        the exact value (an int32 is rounded to float32)
 //   Encode(format, x)           to nearest, saturating, NaN as code 0: the quantizers' rule
+//   EncodeUnmasked(format, x)   the same with any bits above the code, for callers that drop those
 //   Cast<kSaturate>(format, x)  dtype_cast's rule
 //
 // A code sits in the low bits of its lane, with zeros above. Each format has one code for all NaNs,
@@ -37,6 +38,11 @@ QUANTD_LANE_FN Floats WithSign(Floats magnitude, Words sign_source) {
 
 QUANTD_LANE_FN Floats ZeroIfNaN(Floats x) { return Select(IsNumber(x), x, Splat(0.0F)); }
 
+template <class Format>
+QUANTD_LANE_FN Words LowBits(Words value) {
+  return value & Splat(~0U >> (32 - Format::kBits));
+}
+
 // The sign of `x`, moved to the top bit of a code.
 template <class Format>
 QUANTD_LANE_FN Words SignCode(Floats x) {
@@ -57,8 +63,10 @@ QUANTD_LANE_FN Floats RoundToIntegral(Floats x) {
     return WithSign(Select(Less(magnitude, nearest), nearest - one, nearest), AsWords(x));
   }
   const Floats rounded = WithSign(nearest, AsWords(x));
-  if constexpr (kRounding == Rounding::kFloor) return Select(Less(x, rounded), rounded - one, rounded);
-  if constexpr (kRounding == Rounding::kCeil) return Select(Less(rounded, x), rounded + one, rounded);
+  if constexpr (kRounding == Rounding::kFloor)
+    return Select(Less(x, rounded), rounded - one, rounded);
+  if constexpr (kRounding == Rounding::kCeil)
+    return Select(Less(rounded, x), rounded + one, rounded);
   return rounded;
 }
 
@@ -81,11 +89,6 @@ QUANTD_LANE_FN Words TruncateAndClamp(Floats x) {
 }
 
 template <IntegerFormat Format>
-QUANTD_LANE_FN Words LowBits(Words value) {
-  return value & Splat(~0U >> (32 - Format::kBits));
-}
-
-template <IntegerFormat Format>
 QUANTD_LANE_FN Floats Decode(Format, Words code) {
   if constexpr (!Format::kSigned) return FromInt32(code);
   const Words sign = Splat(1U << (Format::kBits - 1));
@@ -93,19 +96,20 @@ QUANTD_LANE_FN Floats Decode(Format, Words code) {
 }
 
 template <IntegerFormat Format>
-QUANTD_LANE_FN Words Encode(Format, Floats x) {
+QUANTD_LANE_FN Words EncodeUnmasked(Format, Floats x) {
   if constexpr (Format::kBits == 32) {
     return TruncateAndClamp<Format>(RoundToIntegral<Rounding::kNearest>(x));
   }
   const Floats clamped = Min(Max(ZeroIfNaN(x), Splat(Format::kMin)), Splat(Format::kMax));
   // The sum's last bit is worth 1, so its low bits are the rounded value in two's complement.
-  return LowBits<Format>(AsWords(clamped + Splat(0x1.8p23F)));
+  return AsWords(clamped + Splat(0x1.8p23F));
 }
 
 template <bool kSaturate, IntegerFormat Format>
   requires(Format::kBits <= 32)
 QUANTD_LANE_FN Words Cast(Format, Floats x) {
-  if constexpr (kSaturate || Format::kBits == 32) return LowBits<Format>(TruncateAndClamp<Format>(x));
+  if constexpr (kSaturate || Format::kBits == 32)
+    return LowBits<Format>(TruncateAndClamp<Format>(x));
   return LowBits<Format>(TruncateAndClamp<Int32>(x));
 }
 
@@ -150,20 +154,21 @@ QUANTD_LANE_FN Floats Decode(Format, Words code) {
   return WithSign(AsFloats(bits), ShiftLeft<32 - Format::kBits>(code));
 }
 
-// Rounds to nearest, ties to even. NaN gives an arbitrary code.
+// Rounds to nearest, ties to even, and leaves other bits above the code. NaN gives any code.
 template <bool kSaturate, MiniFloatFormat Format>
-QUANTD_LANE_FN Words NearestCode(Format, Floats x) {
+QUANTD_LANE_FN Words NearestUnmasked(Format, Floats x) {
   constexpr uint32_t kDropped = 23 - Format::kFractionBits;
   // Clamping one step above the largest value makes overflow land on the code after it.
   constexpr uint32_t kLimit = Format::kMaxBits + (kSaturate ? 0 : 1U << kDropped);
   const Words magnitude = Min(MagnitudeBits(x), Splat(kLimit));
   // Subnormals share the step size of the lowest normal exponent.
-  const Words lowest = Splat(Format::kRebias + (1U << 23));
-  const Words exponent = Max(magnitude & Splat(kInfinityBits), lowest);
-  // The anchor's last bit is worth one step, so a float addition does the rounding.
-  const Words anchor = exponent + Splat(kDropped << 23);
-  const Words steps = AsWords(AsFloats(magnitude) + AsFloats(anchor)) - anchor;
-  return SignCode<Format>(x) | (ShiftRight<kDropped>(exponent - lowest) + steps);
+  constexpr uint32_t kLowest = Format::kRebias + (1U << 23);
+  const Words exponent = Max(magnitude & Splat(kInfinityBits), Splat(kLowest));
+  // The anchor's last bit is worth one step, so a float addition does the rounding. Its low bits
+  // start at the exponent's first code, so the sum's low bits are the code.
+  const Words anchor =
+      exponent + ShiftRight<kDropped>(exponent) + Splat((kDropped << 23) - (kLowest >> kDropped));
+  return SignCode<Format>(x) | AsWords(AsFloats(magnitude) + AsFloats(anchor));
 }
 
 // ---- HiFloat8
@@ -207,24 +212,26 @@ QUANTD_LANE_FN Floats Decode(HiFloat8, Words code) {
 
 // Rounds to nearest, ties away from zero. NaN gives an arbitrary code.
 template <bool kSaturate>
-QUANTD_LANE_FN Words NearestCode(HiFloat8, Floats x) {
+QUANTD_LANE_FN Words NearestUnmasked(HiFloat8, Floats x) {
   constexpr uint32_t kLowestNormal = (127U - 15) << 23;
   // Infinity has the slot of 49152, one step above the largest value.
   const Words limit = AsWords(Splat(kSaturate ? HiFloat8::kMax : 1.5F * HiFloat8::kMax));
   const Words magnitude = Min(MagnitudeBits(x), limit);
   // Adding half a step makes truncation round, also when it carries into another taper.
-  const Words half_step = Select(Less(magnitude, Splat(kLowestNormal)), Splat(1U << 22),
-                                 ByTaper(ExponentDistance(magnitude), 1U << 19, 1U << 20, 1U << 21));
+  const Words half_step =
+      Select(Less(magnitude, Splat(kLowestNormal)), Splat(1U << 22),
+             ByTaper(ExponentDistance(magnitude), 1U << 19, 1U << 20, 1U << 21));
   const Words rounded = magnitude + half_step;
   const Words distance = ExponentDistance(rounded);
   const auto near_one = Less(distance, Splat(2U));
   const Words base = Select(near_one, Splat(0x08U), ByTaper(distance, 0x10, 0x30, 0x50));
-  const Words below_one = Select(Less(rounded, Splat(127U << 23)),
-                                 Select(near_one, Splat(8U), Splat(16U)), Splat(0U));
-  const Words field = (ShiftLeft<23>(distance) | (rounded & Splat(kFractionMask))) >>
-                      ByTaper(distance, 20, 21, 22);
+  const Words below_one =
+      Select(Less(rounded, Splat(127U << 23)), Select(near_one, Splat(8U), Splat(16U)), Splat(0U));
+  const Words field =
+      (ShiftLeft<23>(distance) | (rounded & Splat(kFractionMask))) >> ByTaper(distance, 20, 21, 22);
   const Words subnormal = Max(ShiftRight<23>(rounded), Splat(127U - 22)) - Splat(127U - 23);
-  const Words code = Select(Less(rounded, Splat(kLowestNormal)), subnormal, base + below_one + field);
+  const Words code =
+      Select(Less(rounded, Splat(kLowestNormal)), subnormal, base + below_one + field);
   return Select(Less(magnitude, Splat((127U - 23) << 23)), Splat(0U), SignCode<HiFloat8>(x) | code);
 }
 
@@ -236,7 +243,8 @@ QUANTD_LANE_FN Floats Decode(Float32, Words code) { return AsFloats(code); }
 template <bool kSaturate, class Format>
 QUANTD_LANE_FN Words ClampedBits(Floats x) {
   if constexpr (!kSaturate) return AsWords(x);
-  return AsWords(WithSign(AsFloats(Min(MagnitudeBits(x), AsWords(Splat(Format::kMax)))), AsWords(x)));
+  return AsWords(
+      WithSign(AsFloats(Min(MagnitudeBits(x), AsWords(Splat(Format::kMax)))), AsWords(x)));
 }
 
 // Drops the low bits of a float32, rounding to nearest, ties to even.
@@ -247,29 +255,41 @@ QUANTD_LANE_FN Words RoundOffBits(Words bits) {
 }
 
 template <bool kSaturate>
-QUANTD_LANE_FN Words NearestCode(BFloat16, Floats x) {
+QUANTD_LANE_FN Words NearestUnmasked(BFloat16, Floats x) {
   return RoundOffBits<16>(ClampedBits<kSaturate, BFloat16>(x));
 }
 
 template <bool kSaturate>
-QUANTD_LANE_FN Words NearestCode(Float32, Floats x) {
+QUANTD_LANE_FN Words NearestUnmasked(Float32, Floats x) {
   return ClampedBits<kSaturate, Float32>(x);
 }
 
 // ---- The rules that all those floats share
 
+// NaN gives any code.
+template <bool kSaturate, class Format>
+QUANTD_LANE_FN Words NearestCode(Format format, Floats x) {
+  const Words code = NearestUnmasked<kSaturate>(format, x);
+  if constexpr (MiniFloatFormat<Format>) return LowBits<Format>(code);
+  return code;
+}
+
 template <class Format>
   requires(!IntegerFormat<Format>)
+QUANTD_LANE_FN Words EncodeUnmasked(Format format, Floats x) {
+  return Select(IsNumber(x), NearestUnmasked<true>(format, x), Splat(0U));
+}
+
+template <class Format>
 QUANTD_LANE_FN Words Encode(Format format, Floats x) {
-  return Select(IsNumber(x), NearestCode<true>(format, x), Splat(0U));
+  return LowBits<Format>(EncodeUnmasked(format, x));
 }
 
 template <bool kSaturate, class Format>
   requires requires { Format::kNaNCode; }
 QUANTD_LANE_FN Words Cast(Format format, Floats x) {
-  constexpr bool kHasNoOverflowCode = Format::kNaNCode == 0;
-  return Select(IsNumber(x), NearestCode<kSaturate || kHasNoOverflowCode>(format, x),
-                Splat(Format::kNaNCode));
+  constexpr bool kClamp = kSaturate || Format::kNaNCode == 0;  // Or it has no code for overflow.
+  return Select(IsNumber(x), NearestCode<kClamp>(format, x), Splat(Format::kNaNCode));
 }
 
 // ---- Formats that go one way only

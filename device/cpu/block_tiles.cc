@@ -15,14 +15,29 @@ namespace {
 
 constexpr auto kVector = static_cast<int64_t>(kLanes);
 
+// MX blocks are so short that Fill's bookkeeping would cost more than its stores.
+void FillMxBlocks(const float* values, int64_t count, float* tile) {
+  for (const float* end = tile + count; tile < end; tile += MxGrid::kBlock) {
+    const Floats value = Splat(*values++);
+    HWY_UNROLL(8)
+    for (int64_t i = 0; i < MxGrid::kBlock; i += kVector) hn::StoreU(value, kFloats, tile + i);
+  }
+}
+
 void Fill(const float* values, int64_t size, int64_t first, int64_t first_run, int64_t run,
           int64_t count, float* tile) {
+  if (run == MxGrid::kBlock && first_run == run && count <= (size - first) * run) {
+    return FillMxBlocks(values + first, count, tile);
+  }
   int64_t index = first;
   for (int64_t begin = 0, end = first_run; begin < count; begin = end, end += run) {
-    // The last store of a run spills into the next run, which then overwrites it.
+    // The last stores of a run spill into the next run, which then overwrites them.
     const Floats value = Splat(values[index]);
-    for (int64_t i = begin; i < std::min(end, count); i += kVector)
+    const int64_t stop = std::min(end, count);
+    for (int64_t i = begin; i < stop; i += 2 * kVector) {
       hn::StoreU(value, kFloats, tile + i);
+      hn::StoreU(value, kFloats, tile + i + kVector);
+    }
     if (++index == size) index = 0;
   }
 }
@@ -30,52 +45,81 @@ void Fill(const float* values, int64_t size, int64_t first, int64_t first_run, i
 // A float's code without its sign orders as its magnitude does, so nothing is decoded to find the
 // largest, and 16-bit codes are compared twice as many at a time.
 template <class In>
-struct LargestCode {
+struct LargestCodes {
   using Code = hwy::SignedFromSize<In::kBits / 8>;
   static constexpr hn::ScalableTag<Code> kCodes{};
+  using Codes = hn::VFromD<decltype(kCodes)>;
   static constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(kCodes));
   static constexpr auto kSize = static_cast<int64_t>(sizeof(Code));
 
-  static HWY_INLINE auto Magnitudes(const uint8_t* x) {
-    return LoadBytes(kCodes, x) & hn::Set(kCodes, hwy::LimitsMax<Code>());
+  static HWY_INLINE Codes Magnitudes(const uint8_t* x, int64_t i) {
+    return LoadBytes(kCodes, x + i * kSize) & hn::Set(kCodes, hwy::LimitsMax<Code>());
   }
 
-  // Of the `count` codes at `x`, reading nothing at or past `end`.
-  static HWY_INLINE uint32_t Of(const uint8_t* x, int64_t count, const uint8_t* end) {
-    auto largest = hn::Zero(kCodes);
-    if (count >= kCount) {
-      largest = Magnitudes(x + (count - kCount) * kSize);
-      for (int64_t i = 0; i + kCount < count; i += kCount)
-        largest = Max(largest, Magnitudes(x + i * kSize));
-    } else if (end - x >= kCount * kSize) {
-      largest = hn::IfThenElseZero(hn::FirstN(kCodes, count), Magnitudes(x));
-    } else {
+  // Raises the lanes of `largest` by the `count` codes at `x`, reading nothing at or past `end`.
+  static HWY_INLINE Codes Include(Codes largest, const uint8_t* x, int64_t count,
+                                  const uint8_t* end) {
+    if (HWY_UNLIKELY(count < kCount)) {
+      if (end - x >= kCount * kSize) {
+        return Max(largest, hn::IfThenElseZero(hn::FirstN(kCodes, count), Magnitudes(x, 0)));
+      }
       uint8_t padded[kCount * kSize] = {};
       std::memcpy(padded, x, count * kSize);
-      largest = Magnitudes(padded);
+      return Max(largest, Magnitudes(padded, 0));
     }
-    return hn::GetLane(hn::MaxOfLanes(kCodes, largest));
+    // The last vector may overlap the one before it.
+    Codes other = Magnitudes(x, count - kCount);
+    int64_t i = 0;
+    for (; i + 2 * kCount < count; i += 2 * kCount) {
+      largest = Max(largest, Magnitudes(x, i));
+      other = Max(other, Magnitudes(x, i + kCount));
+    }
+    if (i + kCount < count) largest = Max(largest, Magnitudes(x, i));
+    return Max(largest, other);
+  }
+
+  // Writes the value of the largest lane of each of `count` vectors, and spoils those. Folding them
+  // in pairs takes far fewer shuffles than reducing each alone.
+  static HWY_INLINE void Reduce(Codes* vectors, int64_t count, float* amax) {
+#if HWY_TARGET == HWY_SCALAR
+    for (int64_t i = 0; i < count; ++i)
+      amax[i] = Decode(In{}, Splat(static_cast<uint32_t>(vectors[i].raw))).raw;
+#else
+    for (int64_t lanes = kVector; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
+      for (int64_t i = 0; i < count; i += 2) {
+        const Words low = hn::BitCast(kWords, vectors[i]);
+        const Words high = hn::BitCast(kWords, vectors[std::min(i + 1, count - 1)]);
+        vectors[i / 2] = Max(hn::BitCast(kCodes, hn::ConcatEven(kWords, high, low)),
+                             hn::BitCast(kCodes, hn::ConcatOdd(kWords, high, low)));
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      Words codes = hn::BitCast(kWords, vectors[i]);
+      if constexpr (kSize == 2) codes = Max(ShiftRight<16>(codes), codes & Splat(0xFFFFU));
+      hn::StoreU(Decode(In{}, codes), kFloats, amax + i * kVector);
+    }
+#endif
   }
 };
 
 template <class In>
 void Amax(const uint8_t* x, int64_t rows, int64_t columns, int64_t block, float* amax) {
-  constexpr int64_t kSize = In::kBits / 8;
-  const uint8_t* end = x + rows * columns * kSize;
-  const int64_t blocks = CeilDiv(columns, block);
-  // The array holds codes until all rows have been seen.
-  std::fill_n(amax, RoundUp(blocks, kVector), 0.0F);
-  for (; x != end; x += columns * kSize) {
-    for (int64_t b = 0, column = 0; b < blocks; ++b, column += block) {
-      uint32_t code = 0;
-      std::memcpy(&code, amax + b, sizeof(code));
-      code = std::max(
-          code, LargestCode<In>::Of(x + column * kSize, std::min(block, columns - column), end));
-      std::memcpy(amax + b, &code, sizeof(code));
+  using Largest = LargestCodes<In>;
+  const int64_t row_bytes = columns * Largest::kSize;
+  const uint8_t* end = x + rows * row_bytes;
+  typename Largest::Codes largest[kTileMultiple];
+  for (int64_t first = 0; first < columns; first += kTileMultiple * block, amax += kTileMultiple) {
+    const int64_t last = std::min(first + kTileMultiple * block, columns);
+    int64_t count = 0;
+    for (const uint8_t* row = x; row != end; row += row_bytes) {
+      count = 0;
+      for (int64_t column = first; column < last; column += block, ++count) {
+        largest[count] =
+            Largest::Include(row == x ? hn::Zero(Largest::kCodes) : largest[count],
+                             row + column * Largest::kSize, std::min(block, last - column), end);
+      }
     }
-  }
-  for (int64_t b = 0; b < blocks; b += kVector) {
-    hn::StoreU(Decode(In{}, LoadBytes(kWords, amax + b)), kFloats, amax + b);
+    Largest::Reduce(largest, count, amax);
   }
 }
 

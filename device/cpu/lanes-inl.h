@@ -85,10 +85,15 @@ HWY_INLINE void StoreBytes(Vector vector, void* to) {
 #endif
 }
 
+template <uint32_t kBits>
+constexpr size_t OffsetOf(size_t element) {
+  return kBits == 4 ? element / 2 : element * (kBits / 8);
+}
+
 // Loads the codes of the vector that starts at element `i`.
 template <uint32_t kBits>
 HWY_INLINE Words LoadCodes(const uint8_t* codes, size_t i) {
-  const uint8_t* from = codes + i * kBits / 8;
+  const uint8_t* from = codes + OffsetOf<kBits>(i);
   if constexpr (kBits == 32) {
     return LoadBytes(kWords, from);
   } else if constexpr (kBits >= 8) {
@@ -135,6 +140,7 @@ HWY_INLINE auto LowHalves(Vector first, Vector second) {
 }
 #endif
 
+// Stores the low kBits of each lane.
 template <uint32_t kBits>
 HWY_INLINE void StoreCodes(Words a, Words b, Words c, Words d, uint8_t* to) {
   if constexpr (kBits == 32) {
@@ -144,9 +150,8 @@ HWY_INLINE void StoreCodes(Words a, Words b, Words c, Words d, uint8_t* to) {
     StoreBytes(d, to + 12 * kLanes);
   } else {
 #if HWY_TARGET == HWY_SCALAR
-    const uint64_t low = a.raw | b.raw << kBits;
-    const uint64_t high = c.raw | d.raw << kBits;
-    const uint64_t all = low | high << (2 * kBits);
+    uint64_t all = 0;
+    for (const Words code : {d, c, b, a}) all = all << kBits | (code.raw & ((1U << kBits) - 1));
     std::memcpy(to, &all, kBits / 2);
 #else
     const auto first = LowHalves(a, b);
@@ -157,7 +162,8 @@ HWY_INLINE void StoreCodes(Words a, Words b, Words c, Words d, uint8_t* to) {
     } else if constexpr (kBits == 8) {
       StoreBytes(LowHalves(first, second), to);
     } else {
-      const auto pairs = hn::BitCast(hn::DFromV<decltype(first)>(), LowHalves(first, second));
+      const hn::DFromV<decltype(first)> halves;
+      const auto pairs = hn::BitCast(halves, LowHalves(first, second)) & hn::Set(halves, 0x0F0F);
       const auto packed = pairs | ShiftRight<4>(pairs);
       StoreBytes(hn::LowerHalf(LowHalves(packed, packed)), to);
     }
@@ -180,16 +186,15 @@ HWY_INLINE void StoreCodes(WordPair a, WordPair b, WordPair c, WordPair d, uint8
 template <class In, class Out, class Op>
 void MapTile(const uint8_t* x, Operands operands, size_t count, uint8_t* y) {
   for (size_t i = 0; i < count; i += kStep) {
-    for (size_t line = 0; line < kStep * In::kBits / 8; line += 64) {
-      hwy::Prefetch(x + i * In::kBits / 8 + line + kPrefetchBytes);
+    const uint8_t* from = x + OffsetOf<In::kBits>(i);
+    for (size_t line = 0; line < OffsetOf<In::kBits>(kStep); line += 64) {
+      hwy::Prefetch(from + line + kPrefetchBytes);
     }
-    const size_t j = i + kLanes;
-    const size_t k = j + kLanes;
-    const size_t l = k + kLanes;
-    StoreCodes<Out::kBits>(Op::Apply(LoadValues<In>(x, i), operands, i),
-                           Op::Apply(LoadValues<In>(x, j), operands, j),
-                           Op::Apply(LoadValues<In>(x, k), operands, k),
-                           Op::Apply(LoadValues<In>(x, l), operands, l), y + i * Out::kBits / 8);
+    StoreCodes<Out::kBits>(Op::Apply(LoadValues<In>(from, 0), operands, i),
+                           Op::Apply(LoadValues<In>(from, kLanes), operands, i + kLanes),
+                           Op::Apply(LoadValues<In>(from, 2 * kLanes), operands, i + 2 * kLanes),
+                           Op::Apply(LoadValues<In>(from, 3 * kLanes), operands, i + 3 * kLanes),
+                           y + OffsetOf<Out::kBits>(i));
   }
 }
 

@@ -20,7 +20,7 @@ struct QuantizeOp {
     if constexpr (std::is_same_v<Out, Float32>) {
       return AsWords(value);
     } else {
-      return Encode(Out{}, value);
+      return EncodeUnmasked(Out{}, value);
     }
   }
 };

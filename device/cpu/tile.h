@@ -15,7 +15,7 @@ inline constexpr int64_t kTileElements = 1024;
 // A loop takes a multiple of this many elements. Pipeline pads the rest.
 inline constexpr int64_t kTileMultiple = 64;
 // How far ahead of its input a loop asks for memory.
-inline constexpr size_t kPrefetchBytes = 4096;
+inline constexpr size_t kPrefetchBytes = 8192;
 
 // One scale and one zero point for each element.
 struct Operands {
