@@ -18,6 +18,10 @@ target_include_directories(quantd_options INTERFACE $<BUILD_INTERFACE:${PROJECT_
 target_compile_options(quantd_options INTERFACE
   $<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra
                                               -Wno-missing-field-initializers>>)
+# Clang 18 changed the mangled names of some templates in Abseil, which Debian builds with GCC.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  target_compile_options(quantd_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fclang-abi-compat=17>)
+endif()
 if(QUANTD_SANITIZE)
   target_compile_options(quantd_options INTERFACE
     $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -g1>)
