@@ -51,6 +51,8 @@ class FieldReader {
   absl::StatusOr<Field> Next() {
     Field field = {.begin = position_};
     QUANTD_ASSIGN_OR_RETURN(field.tag, Varint());
+    // Protobuf would drop the high bits, and so take it for another field.
+    if (field.tag > UINT32_MAX) return Malformed();
     const uint64_t type = field.tag & 7;
     uint64_t length = type == kFixed64 ? 8 : 4;
     if (type == kVarint || type == kDelimited) {

@@ -26,8 +26,9 @@ bool IsPlain(v1::RunRequest request, absl::string_view bytes) {
 }
 
 bool Same(const v1::RunRequest& left, const v1::RunRequest& right) {
-  // A NaN is not equal to itself, and the order of a map's entries on the wire is not fixed.
-  return left.DebugString() == right.DebugString();
+  // The order of a map's entries on the wire is not fixed, but that in the text is.
+  return left.SerializeAsString() == right.SerializeAsString() ||
+         left.DebugString() == right.DebugString();
 }
 
 }  // namespace
@@ -47,6 +48,9 @@ std::vector<std::string> Seeds() {
       seeds.push_back(slicing + request.SerializeAsString());
     request.clear_call();
   }
+  // A chunk whose tags and lengths are padded to five bytes.
+  using std::string_literals::operator""s;
+  seeds.push_back("\x01\x92\x80\x80\x80\0\x8B\x80\x80\x80\0\x92\x80\x80\x80\0\x81\x80\x80\x80\0x"s);
   return seeds;
 }
 

@@ -100,6 +100,8 @@ TEST(Frame, RefusesWhatIsCutOrPastItsLimits) {
   };
   EXPECT_TRUE(refused(Sliced("\x12\x05\x12\x09x", 9, random), "not valid Protobuf"));
   EXPECT_TRUE(refused(Sliced(std::string(11, '\xFF'), 9, random), "not valid Protobuf"));
+  const std::string chunk_with_33_bit_tag = "\x92\x80\x80\x80\x10\x03\x12\x01x";
+  EXPECT_TRUE(refused(Sliced(chunk_with_33_bit_tag, 9, random), "not valid Protobuf"));
   EXPECT_TRUE(refused(EncodeFrame(head, Chunks(kMostChunks + 1)), "more than 65536 chunks"));
   EXPECT_TRUE(refused(EncodeFrame(head, {{std::string(kLargestHead + 1, 'x')}}),
                       "more than 64.0 KiB beside"));
