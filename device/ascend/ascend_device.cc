@@ -10,10 +10,12 @@
 #include "absl/strings/str_cat.h"
 #include "base/errors.h"
 #include "base/log.h"
+#include "base/math.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "device/ascend/npu.h"
 #include "device/ascend/recipes/recipe.h"
+#include "device/run_in_parts.h"
 #include "device/worker_pool.h"
 
 namespace quantd::ascend {
@@ -21,6 +23,8 @@ namespace {
 
 // One slab can be on its way up, one computing and one on its way down.
 constexpr int kStreams = 3;
+// Bounds the staging memory of a large slab, and lets its parts overlap too.
+constexpr int64_t kPartBytes = 4 * kMiB;
 
 constexpr char kTimeoutVariable[] = "QUANTD_ASCEND_TIMEOUT_MS";
 constexpr std::chrono::seconds kDefaultTimeout(30);
@@ -53,10 +57,10 @@ class AscendKernel final : public Kernel {
       : launch_(std::move(launch)), recipe_(std::move(recipe)), npu_(npu), workers_(workers) {}
 
   void Submit(Slab slab, Done done) override {
-    workers_.Schedule([this, slab = std::move(slab), done = std::move(done)](int worker) mutable {
-      const absl::Status status = npu_.Run(worker, recipe_(std::exchange(slab, {})));
-      done(status);
-    });
+    const auto run = [this](const Slab& part, int worker) {
+      return npu_.Run(worker, recipe_(part));
+    };
+    RunInParts(workers_, launch_->partition, std::move(slab), kPartBytes, run, std::move(done));
   }
 
  private:

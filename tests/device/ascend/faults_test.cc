@@ -175,6 +175,12 @@ TEST_F(Memory, IdleBlocksMakeWayForALargerOne) {
   EXPECT_TRUE(absl::IsResourceExhausted(RunSlab(*device, 200000)));
 }
 
+TEST_F(Memory, ALargeSlabIsStagedInParts) {
+  const std::unique_ptr<Device> device = OpenOne(kA2);
+  EXPECT_EQ(RunSlab(*device, kMiB + 100), absl::OkStatus());
+  EXPECT_EQ(ReadLedger().launches.at("aclnnQuantize"), 2);
+}
+
 TEST_F(Memory, AnExecutorWithNoRoomForItsWorkspaceIsDestroyed) {
   stand_in::SetMemory(0, 20 * kKiB);
   EXPECT_TRUE(absl::IsResourceExhausted(RunSlab(*OpenOne(kA2))));
