@@ -12,14 +12,14 @@
 #include "base/math.h"
 #include "google/protobuf/message_lite.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "proto/wire.h"
 
 namespace quantd {
 
 // The tensor bytes in each message that Quantd sends: well within gRPC's default limit of 4 MiB.
 inline constexpr int64_t kFrameBytes = kMiB;
-// Limits on a received message: on its chunks, and on all that is not tensor bytes in any field.
+// The limit on a received message.
 inline constexpr size_t kMostChunks = 65536;
-inline constexpr int64_t kLargestHead = 64 * kKiB;
 
 struct TensorChunk {
   std::string tensor;
@@ -27,9 +27,6 @@ struct TensorChunk {
 
   friend bool operator==(const TensorChunk&, const TensorChunk&) = default;
 };
-
-// The result shares the message's bytes.
-absl::Cord ToCord(const grpc::ByteBuffer& message);
 
 // Returns `head`, which has no chunks of its own, with `chunks`. It shares their bytes.
 grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
