@@ -12,6 +12,9 @@ chmod 755 "$scratch/secrets"
 mapfile -t health_check < <(buildah inspect --type image --format \
   '{{range slice .Docker.Config.Healthcheck.Test 1}}{{println .}}{{end}}' "$1" | grep .)
 
-buildah run --network none --volume "$scratch/secrets:/run/secrets:ro" "$container" -- \
-  bash -s -- "${health_check[@]}" <"$here/in_image.sh"
+# In a chroot, buildah ignores --network.
+apart=()
+[[ ${BUILDAH_ISOLATION:-} != chroot ]] || apart=(unshare --net sh -c 'ip link set lo up && "$@"' -)
+"${apart[@]}" buildah run --network none --volume "$scratch/secrets:/run/secrets:ro" "$container" \
+  -- bash -s -- "${health_check[@]}" <"$here/in_image.sh"
 echo "$1 serves requests"
