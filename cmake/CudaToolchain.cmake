@@ -19,7 +19,11 @@ if(QUANTD_CUDA)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   # CMake knows this flag only from 3.25.2, and Debian 12 has 3.25.1.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  find_package(CUDAToolkit 12 REQUIRED)
+  block()
+    # For a project that asks for 3.25, CMake 3.25.1 fails on a toolkit without nvToolsExt.
+    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
+    find_package(CUDAToolkit 12 REQUIRED)
+  endblock()
 
   # The arithmetic must be the CPU's: no fused multiply-add, and by default no flushed subnormals.
   target_compile_options(quantd_options INTERFACE
