@@ -4,6 +4,7 @@ set -euo pipefail
 
 scratch=$(mktemp -d)
 cd "$scratch"
+touch quantd.log
 quantd --listen 127.0.0.1:0 2>quantd.log &
 server=$!
 trap 'kill "$server" 2>/dev/null; wait; rm -rf "$scratch"' EXIT
