@@ -29,6 +29,7 @@ if(QUANTD_RPC)
   # Its config file would also want the headers of libcurl, for a part that is not used.
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+  pkg_check_modules(regex REQUIRED IMPORTED_TARGET re2)
 
   add_subdirectory(proto)
   add_subdirectory(server/rpc)

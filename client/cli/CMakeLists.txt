@@ -3,6 +3,8 @@ add_subdirectory(files)
 # In the order of the help. commands/NAME.cc defines the Command `commands::NAME`.
 set(commands
   run
+  checkpoint
+  compare
   infer
   ops
   devices
@@ -20,7 +22,10 @@ quantd_library(quantd_cli
 target_link_libraries(quantd_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(quantctl.cc PROPERTIES COMPILE_DEFINITIONS
   "QUANTCTL_COMMANDS=${command_names};QUANTCTL_VERSION=\"${PROJECT_VERSION}\"")
-# No tensor's bytes pass through this code, so it is built for a short compile.
+# Built for a short compile. The few files that loop over tensors' bytes ask for more.
 target_compile_options(quantd_cli PRIVATE -Og)
+
+add_subdirectory(checkpoint)
+add_subdirectory(compare)
 
 quantd_program(quantctl SOURCES main.cc LINKS quantd_cli)

@@ -41,7 +41,8 @@ struct Command {
   size_t max_operands = 0;
   // The first operand is an operator: other flags are its attributes, and --help describes it.
   bool calls_op = false;
-  absl::string_view details;  // Ends the help.
+  std::string (*choices)() = nullptr;  // Help that comes from a table. Follows the flags.
+  absl::string_view details;           // Ends the help.
 
   // InvalidArgument, and the other codes that blame the request, give exit status 2.
   absl::Status (*run)(Invocation& invocation) = nullptr;

@@ -60,7 +60,8 @@ absl::Status PrintHelp(const Command& command, absl::Span<const Flag> flags,
   console.out << "Usage: quantctl " << command.name << (command.usage.empty() ? "" : " ")
               << command.usage << "\n\n"
               << about << "\nFlags:\n"
-              << FlagTable(flags) << (command.details.empty() ? "" : "\n") << command.details;
+              << FlagTable(flags) << (command.choices ? "\n" + command.choices() : "")
+              << (command.details.empty() ? "" : "\n") << command.details;
   return absl::OkStatus();
 }
 

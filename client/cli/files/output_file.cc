@@ -10,11 +10,16 @@
 #include <filesystem>
 #include <mutex>
 #include <random>
+#include <utility>
 
 #include "base/errors.h"
+#include "base/math.h"
+#include "base/status_macros.h"
 #include "base/text.h"
 
 namespace quantd::cli {
+
+constexpr int64_t kEagerWriteBytes = 512 * kKiB;
 
 // A fresh name in a directory. A file of that name is removed with this object, or with the process
 // if a signal that can be caught ends it.
@@ -108,7 +113,12 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
 }
 
 absl::Status OutputFile::WriteAt(int64_t offset, const absl::Cord& bytes) const {
-  return file_->WriteAt(offset, bytes);
+  QUANTD_RETURN_IF_ERROR(file_->WriteAt(offset, bytes));
+  // Sets the disk to work now, so that Commit has little to wait for. Commit reports any error.
+  if (std::cmp_greater_equal(bytes.size(), kEagerWriteBytes)) {
+    sync_file_range(file_->descriptor(), offset, bytes.size(), SYNC_FILE_RANGE_WRITE);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status OutputFile::Commit() {

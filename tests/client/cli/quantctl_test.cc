@@ -13,6 +13,7 @@
 #include "client/cli/files/tensor_source.h"
 #include "client/cli/progress_bar.h"
 #include "server/rpc/server.h"
+#include "tests/client/cli/run_quantctl.h"
 #include "tests/client/cli/sample_files.h"
 
 namespace quantd::cli {
@@ -23,12 +24,6 @@ using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::StartsWith;
-
-struct Outcome {
-  int status;
-  std::string out;
-  std::string err;
-};
 
 // Works in a directory of sample files.
 class QuantctlTest : public testing::Test {
@@ -49,13 +44,7 @@ class QuantctlTest : public testing::Test {
   }
   ~QuantctlTest() override { fs::current_path(previous_directory_); }
 
-  Outcome Quantctl(const std::string& line) const {
-    std::ostringstream out;
-    std::ostringstream err;
-    const int status =
-        RunQuantctl(absl::StrSplit(server_flag_ + line, ' ', absl::SkipEmpty()), {out, err});
-    return {status, out.str(), err.str()};
-  }
+  Outcome Quantctl(const std::string& line) const { return RunLine(server_flag_ + line); }
 
   // Returns the standard output of a command that must succeed.
   std::string Output(const std::string& line) const {

@@ -1,0 +1,15 @@
+// The JSON files that tell a loader what a quantized checkpoint holds.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "client/cli/checkpoint/model.h"
+#include "client/cli/checkpoint/plan.h"
+
+namespace quantd::cli {
+
+// The text of config.json, the index and ModelSlim's description, by file name.
+std::map<std::string, std::string> Manifests(const Model& model, const CheckpointPlan& plan);
+
+}  // namespace quantd::cli

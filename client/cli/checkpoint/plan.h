@@ -1,0 +1,38 @@
+// Decides what becomes of each tensor of a model, from the headers alone.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/checkpoint/ignore_patterns.h"
+#include "client/cli/checkpoint/model.h"
+#include "client/cli/checkpoint/scheme.h"
+
+namespace quantd::cli {
+
+enum class Action {
+  kQuantize,
+  kKeep,   // Copies a matrix, or a stack of them, that loaders must be told is not quantized.
+  kCopy,   // Copies anything else.
+  kWiden,  // Casts a bias to float32.
+};
+
+struct Step {
+  std::string name;
+  ModelTensor source;
+  Action action = Action::kCopy;
+  std::string reason;              // For kKeep.
+  std::vector<NamedSpec> outputs;  // They go to the shard of the source.
+};
+
+struct CheckpointPlan {
+  const Scheme& scheme;
+  std::vector<Step> steps;  // Ordered by name.
+};
+
+// Fails if the model is quantized already, or if the result would be useless or load wrongly.
+absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
+                                              const IgnorePatterns& ignore);
+
+}  // namespace quantd::cli

@@ -1,0 +1,174 @@
+#include "client/cli/checkpoint/write.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "client/cli/checkpoint/band_codec.h"
+#include "client/cli/checkpoint/bytes.h"
+#include "client/cli/checkpoint/names.h"
+#include "client/cli/checkpoint/tasks.h"
+#include "client/cli/files/output_file.h"
+#include "client/cli/files/safetensors.h"
+#include "tensor/buffer.h"
+
+namespace quantd::cli {
+namespace {
+
+// What one task reads: much against the cost of a call, and little against the processor's cache.
+constexpr int64_t kTaskElements = int64_t{2} << 20;
+
+// Where a step's outputs go.
+struct Target {
+  absl::Status Write(size_t output, int64_t offset, const absl::Cord& bytes) const {
+    return writer->Write(first_output + output, offset, bytes);
+  }
+
+  SafetensorsWriter* writer;
+  size_t first_output;
+};
+
+// `piece` is the step's source from its element `first` on.
+absl::Status CheckFinite(const Step& step, const Tensor& piece, int64_t first) {
+  const std::optional<int64_t> found = FindNonFinite(piece);
+  if (!found) return absl::OkStatus();
+  Shape index = step.source.spec.shape;
+  int64_t rest = first + *found;
+  for (auto extent = index.rbegin(); extent != index.rend(); ++extent) {
+    const int64_t size = std::exchange(*extent, rest % *extent);
+    rest /= size;
+  }
+  return Invalid("element %s in %s is NaN or infinite; the model is damaged, so get it again",
+                 ToString(index), Quote(step.source.file->path()));
+}
+
+// Masks and clipping bounds are rightly infinite.
+bool MustBeFinite(const Step& step) {
+  return step.source.spec.rank() > 0 && !absl::StrContains(LeafOf(step.name), "mask");
+}
+
+class ShardWriter {
+ public:
+  ShardWriter(const Scheme& scheme, const Operators& operators)
+      : scheme_(scheme), operators_(operators) {}
+
+  void AddTasks(const Step& step, const Target& target, std::vector<Task>& tasks) const {
+    const TensorSpec& spec = step.source.spec;
+    const bool quantizes = step.action == Action::kQuantize;
+    // A task takes whole blocks of a quantized weight, and any elements of another tensor.
+    const int64_t stride =
+        quantizes ? BandRows(scheme_.block, spec.shape[1], kTaskElements) * spec.shape[1]
+                  : kTaskElements;
+    for (int64_t first = 0; first < spec.num_elements(); first += stride) {
+      const int64_t count = std::min(stride, spec.num_elements() - first);
+      const auto run = [this, &step, target, quantizes, first, count] {
+        return WithContext("tensor " + Quote(step.name), quantizes
+                                                             ? Quantize(step, target, first, count)
+                                                             : Copy(step, target, first, count));
+      };
+      tasks.push_back({BytesOf(spec.dtype, count), run});
+    }
+  }
+
+ private:
+  absl::Status Copy(const Step& step, const Target& target, int64_t first, int64_t count) const {
+    QUANTD_ASSIGN_OR_RETURN(Tensor piece, step.source.ReadElements(first, count));
+    if (MustBeFinite(step)) QUANTD_RETURN_IF_ERROR(CheckFinite(step, piece, first));
+    const DType dtype = step.outputs[0].spec.dtype;
+    QUANTD_ASSIGN_OR_RETURN(piece, operators_.Cast(piece, dtype));
+    return target.Write(0, BytesOf(dtype, first), piece.bytes);
+  }
+
+  absl::Status Quantize(const Step& step, const Target& target, int64_t first,
+                        int64_t count) const {
+    const Shape& shape = step.source.spec.shape;
+    const int64_t first_row = first / shape[1];
+    QUANTD_ASSIGN_OR_RETURN(const Tensor rows, step.source.ReadRows(first_row, count / shape[1]));
+    QUANTD_ASSIGN_OR_RETURN(const StoredBand band, EncodeBand(operators_, scheme_, rows));
+    if (FindNonFinite(band.scales)) {
+      QUANTD_RETURN_IF_ERROR(CheckFinite(step, rows, first));
+      return absl::InternalError("the device gave finite weights a scale that is not finite");
+    }
+    QUANTD_RETURN_IF_ERROR(target.Write(kCodes, BytesOf(scheme_.codes, first), band.codes.bytes));
+    const TensorSpec& scales = step.outputs[kScales].spec;
+    const int64_t offset = BytesOf(scales.dtype, first_row / scheme_.block.rows * scales.shape[1]);
+    QUANTD_RETURN_IF_ERROR(target.Write(kScales, offset, band.scales.bytes));
+
+    if (scheme_.extra == Extra::kZeroOffsets) {
+      return target.Write(kExtra, offset, absl::Cord(std::string(band.scales.bytes.size(), '\0')));
+    }
+    if (scheme_.extra == Extra::kShape && first == 0) {
+      return target.Write(kExtra, 0, Borrow(shape.data(), BytesOf(DType::kInt64, shape.size())));
+    }
+    return absl::OkStatus();
+  }
+
+  const Scheme& scheme_;
+  const Operators& operators_;
+};
+
+absl::Status WriteFile(const OutputFolder& folder, const std::string& name,
+                       const std::string& bytes) {
+  QUANTD_ASSIGN_OR_RETURN(const std::string path, folder.Stage(name));
+  QUANTD_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path, bytes.size()));
+  QUANTD_RETURN_IF_ERROR(file->WriteAt(0, Borrow(bytes.data(), bytes.size())));
+  return file->Commit();
+}
+
+}  // namespace
+
+absl::Status WriteShards(const Model& model, const CheckpointPlan& plan, const Operators& operators,
+                         const OutputFolder& folder, ProgressBar& progress) {
+  const size_t shards = model.shards.size();
+  std::vector<std::vector<const Step*>> steps(shards);
+  for (const Step& step : plan.steps) steps[step.source.shard].push_back(&step);
+
+  // Every shard is made first, so that a disk without room for them all fails at once.
+  const ShardWriter shard_writer(plan.scheme, operators);
+  std::vector<std::unique_ptr<SafetensorsWriter>> writers(shards);
+  std::vector<Task> tasks;
+  for (size_t i = 0; i < shards; ++i) {
+    // In the order of the file, which the system can read ahead.
+    std::ranges::sort(steps[i], {}, [](const Step* step) { return step->source.offset; });
+    std::vector<NamedSpec> outputs;
+    for (const Step* step : steps[i]) {
+      outputs.insert(outputs.end(), step->outputs.begin(), step->outputs.end());
+    }
+    QUANTD_ASSIGN_OR_RETURN(const std::string path,
+                            folder.Stage(ShardFileName(plan.scheme.layout, i, shards)));
+    QUANTD_ASSIGN_OR_RETURN(writers[i],
+                            SafetensorsWriter::Create(path, outputs, model.shards[i].metadata));
+    Target target = {writers[i].get(), 0};
+    for (const Step* step : steps[i]) {
+      shard_writer.AddTasks(*step, target, tasks);
+      target.first_output += step->outputs.size();
+    }
+  }
+  QUANTD_RETURN_IF_ERROR(RunTasks(tasks, plan.scheme.name, progress));
+  for (const Shard& shard : model.shards) QUANTD_RETURN_IF_ERROR(shard.file->CheckUnchanged());
+  for (const auto& writer : writers) QUANTD_RETURN_IF_ERROR(writer->Commit());
+  return absl::OkStatus();
+}
+
+absl::Status CopyFiles(const Model& model, absl::Span<const std::string> names,
+                       const OutputFolder& folder) {
+  for (const std::string& name : names) {
+    QUANTD_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(model.folder + "/" + name));
+    QUANTD_ASSIGN_OR_RETURN(const std::string bytes, file->ReadText(0, file->size()));
+    QUANTD_RETURN_IF_ERROR(WriteFile(folder, name, bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteTexts(const std::map<std::string, std::string>& texts,
+                        const OutputFolder& folder) {
+  for (const auto& [name, text] : texts) QUANTD_RETURN_IF_ERROR(WriteFile(folder, name, text));
+  return absl::OkStatus();
+}
+
+}  // namespace quantd::cli

@@ -1,0 +1,401 @@
+// quantctl checkpoint and quantctl compare. tests/interop holds the checks against real loaders.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <cmath>
+#include <csignal>
+#include <filesystem>
+#include <map>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/checkpoint/model.h"
+#include "tests/client/cli/run_quantctl.h"
+#include "tests/client/cli/sample_files.h"
+
+namespace quantd::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+// A float32 tensor that repeats `pattern`.
+struct Weight {
+  std::string name;
+  Shape shape = {2, 128};
+  std::vector<float> pattern = {1, -2, 3};
+  std::string dtype = "F32";
+};
+using Weights = std::vector<Weight>;
+
+std::string FileOf(const Weights& weights) {
+  std::vector<std::string> entries;
+  std::string data;
+  for (const auto& [name, shape, pattern, dtype] : weights) {
+    const size_t begin = data.size();
+    const size_t size = NumElements(shape) * sizeof(float);
+    const std::string period = Bytes(pattern);
+    while (data.size() < begin + size) data += period;
+    data.resize(begin + size);
+    entries.push_back(absl::StrFormat("'%s':{'dtype':'%s','shape':%s,'data_offsets':[%d,%d]}", name,
+                                      dtype, ToString(shape), begin, data.size()));
+  }
+  return Safetensors("{" + absl::StrJoin(entries, ",") + "}", data);
+}
+
+const Weight kLayer = {"layers.0.o_proj.weight"};
+
+// Works in a directory whose folder "src" holds a model of one layer.
+class CheckpointTest : public testing::Test {
+ protected:
+  CheckpointTest() {
+    unsetenv("QUANTD_SERVER");
+    fs::current_path(directory_.path());
+    Source({kLayer});
+  }
+  ~CheckpointTest() override { fs::current_path(previous_directory_); }
+
+  void Source(const Weights& weights, const std::string& config = "{}") const {
+    fs::remove_all("src");
+    fs::create_directory("src");
+    directory_.Write("src/config.json", config);
+    directory_.Write("src/model.safetensors", FileOf(weights));
+  }
+
+  // Puts each weight in a shard of its own, s0 and up.
+  void ShardedSource(const Weights& weights) const {
+    fs::remove("src/model.safetensors");
+    std::vector<std::string> entries;
+    for (const Weight& weight : weights) {
+      const std::string file = absl::StrCat("s", entries.size());
+      directory_.Write("src/" + file, FileOf({weight}));
+      entries.push_back(absl::StrFormat(R"("%s": "%s")", weight.name, file));
+    }
+    directory_.Write("src/model.safetensors.index.json",
+                     absl::StrFormat(R"({"weight_map": {%s}, "metadata": {"note": 1}})",
+                                     absl::StrJoin(entries, ",")));
+  }
+
+  static std::string Output(const std::string& line) {
+    const Outcome outcome = RunLine(line + " --device cpu");
+    EXPECT_EQ(outcome.status, kExitDone) << line << ": " << outcome.err;
+    return outcome.out;
+  }
+
+  static std::string Quantize(const std::string& flags) {
+    return Output("checkpoint src dst --overwrite --scheme " + flags);
+  }
+
+  // The message of a run that must blame its request and leave no folder.
+  static std::string Refusal(const std::string& flags = "W8A8") {
+    const Outcome outcome = RunLine("checkpoint src new --device cpu --scheme " + flags);
+    EXPECT_EQ(outcome.status, kExitBadRequest) << outcome.err;
+    EXPECT_FALSE(fs::exists("new"));
+    return outcome.err;
+  }
+
+  static Tensor Stored(const std::string& name) {
+    const ModelTensor tensor = Model::Open("dst").value().tensors.at(name);
+    return {tensor.spec, tensor.ReadElements(0, tensor.spec.num_elements()).value().bytes};
+  }
+
+  static std::vector<std::string> List(const std::string& folder) {
+    std::vector<std::string> names;
+    for (const auto& entry : fs::directory_iterator(folder)) {
+      names.push_back(entry.path().filename());
+    }
+    std::ranges::sort(names);
+    return names;
+  }
+
+  const fs::path previous_directory_ = fs::current_path();
+  TempDirectory directory_;
+};
+
+TEST_F(CheckpointTest, StoresKnownAnswers) {
+  Source({{kLayer.name, {1, 128}, {-7.5, -1, 0, 1, 2, 3, 4, 7}}});
+  Quantize("W4A16");
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_packed").bytes.Subcord(0, 4),
+            Bytes<uint32_t>({0xFCBA9870}));
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_shape").bytes, Bytes<int64_t>({1, 128}));
+
+  // Three blocks a row, whose largest values lie at 7, just below it, and at 0.
+  std::vector<float> row(96);
+  row[0] = 7;
+  row[32] = std::nextafter(7.0F, 0.0F);
+  Source({{kLayer.name, {2, 96}, row}});
+  Quantize("MXFP4A16");
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_scale").bytes,
+            Bytes<uint8_t>({128, 127, 0, 128, 127, 0}));
+}
+
+TEST_F(CheckpointTest, EverySchemeDecodesAcrossBandsAndKeepsZeros) {
+  // The pattern's period divides no band, so a band in the wrong place would be all noise.
+  Source({{kLayer.name, {1100, 2048}, {1, -2, 3, 50, -40, 0.5, -30}},
+          {"layers.1.o_proj.weight", {128, 128}, {0}}});
+  for (const Scheme& scheme : Schemes()) {
+    SCOPED_TRACE(scheme.name);
+    Quantize(std::string(scheme.name));
+    EXPECT_THAT(Output("compare src dst"),
+                ContainsRegex(R"( 0% +#+.1 equal, 1 differing \((18|[2-5][0-9])\.[0-9]+ dB)"));
+    if (scheme.scale == ScaleKind::kExponent) continue;
+    EXPECT_THAT(ToFloats(Stored("layers.1.o_proj.weight_scale")), testing::Each(0x1p-23F));
+  }
+}
+
+TEST_F(CheckpointTest, KnowsWhatToLeaveAlone) {
+  const std::map<std::string, std::string> actions = {
+      {"model.embed_tokens", "keep: embedding"},
+      {"model.layers.9.embed_tokens", "keep: embedding"},
+      {"block.0.relative_attention_bias", "keep: embedding"},
+      {"lm_head", "keep: output head"},
+      {"output", "keep: outside the numbered blocks"},
+      {"layers.0.q_norm", "keep: norm"},
+      {"layers.0.mlp.gate", "keep: router"},
+      {"layers.0.mlp.shared_expert_gate", "keep: router"},
+      {"visual.blocks.0.qkv", "keep: vision or audio tower"},
+      {"layers.0.mlp.gate_proj", "quantize"},
+      {"layers.0.mlp.c_proj", "quantize"},
+      {"layers.1.mlp.up_proj", "keep: --ignore"},
+      {"layers.1.mlp.gate_proj", "keep: fused with up_proj"},
+      {"layers.11.mlp.down_proj", "quantize"},
+      {"layers.2.experts.0.w1", "keep: fused with w2"},
+      {"layers.2.experts.1.w2", "keep: --ignore"},
+  };
+  Weights weights;
+  for (const auto& [module, action] : actions) weights.push_back({module + ".weight"});
+  Source(weights);
+  const std::string plan =
+      Quantize("W8A8 --dry-run --ignore 1.mlp.up_proj --ignore re:.*w2$ --ignore lm_head");
+  for (const auto& [module, action] : actions) {
+    EXPECT_THAT(plan, ContainsRegex("\n" + module + " [^\n]*B +" + action + "\n"));
+  }
+  EXPECT_FALSE(fs::exists("dst"));
+}
+
+TEST_F(CheckpointTest, KeepsShapesThatLoadersCannotTake) {
+  Source({{"l.0.a.weight", {128, 96}},
+          {"l.0.b.weight", {192, 128}},
+          {"l.0.c.weight", {576, 128}},
+          {"l.0.d.weight", {0, 128}},
+          {"l.0.q_proj.weight", {128, 128}},
+          {"l.0.k_proj.weight", {64, 128}}});
+  EXPECT_THAT(Quantize("FP8_BLOCK"),
+              AllOf(HasSubstr("1 of 6 tensors"), HasSubstr("96 columns"), HasSubstr("192 rows"),
+                    HasSubstr("64 rows"), HasSubstr("empty"), HasSubstr("fused with k_proj")));
+}
+
+TEST_F(CheckpointTest, TreatsFusedLayersAlikeAcrossShards) {
+  ShardedSource({{"l.0.q_proj.weight"}, {"l.0.k_proj.weight"}, kLayer});
+  Quantize("W8A8 --ignore k_proj");
+  EXPECT_EQ(Stored("l.0.q_proj.weight").spec.dtype, DType::kFloat32);
+  EXPECT_THAT(directory_.Read("dst/config.json"), HasSubstr(R"("l.0.q_proj")"));
+  EXPECT_THAT(directory_.Read("dst/model.safetensors.index.json"),
+              AllOf(HasSubstr(R"(o_proj.weight_scale": "model-00003-of-00003.safetensors")"),
+                    HasSubstr(R"("note": 1)"), HasSubstr(R"("total_size": 2312)")));
+}
+
+TEST_F(CheckpointTest, SplitsStackedExpertsOrRefusesThem) {
+  const std::string config = R"({"model_type": "qwen3_moe"})";
+  const Weight down = {"l.0.experts.down_proj", {2, 2, 1}};
+  const Weight gate_up = {"l.0.experts.gate_up_proj", {2, 2, 2}, {127, 0, 0, 254, 381, 0, 0, 508}};
+  Source({gate_up, down}, config);
+  Quantize("W8A8_DYNAMIC");
+  EXPECT_THAT(ToFloats(Stored("l.0.experts.0.up_proj.weight_scale")), ElementsAre(2));
+  EXPECT_THAT(ToFloats(Stored("l.0.experts.1.gate_proj.weight_scale")), ElementsAre(3));
+  EXPECT_THAT(Output("compare src dst"), Not(HasSubstr("unmatched")));
+
+  Source({gate_up, down}, R"({"model_type": "other"})");
+  EXPECT_THAT(Refusal(), HasSubstr("'other' is not known to load experts one by one"));
+  Source({gate_up, {down.name, {2, 1, 2}}, kLayer}, config);
+  EXPECT_THAT(Refusal(), ContainsRegex("'l.0.experts.down_proj'.*add --ignore experts"));
+  Quantize("W8A8_DYNAMIC --ignore experts");
+  EXPECT_THAT(directory_.Read("dst/quant_model_description.json"),
+              HasSubstr(R"("l.0.experts.0.up_proj.weight": "FLOAT")"));
+}
+
+TEST_F(CheckpointTest, StopsAtWeightsThatAreNotFinite) {
+  for (const float bad : {NAN, -INFINITY}) {
+    std::vector<float> values(256, 1);
+    values[133] = bad;
+    Source({{kLayer.name, {2, 128}, values}});
+    for (const Scheme& scheme : Schemes()) {
+      EXPECT_THAT(Refusal(std::string(scheme.name)),
+                  HasSubstr("tensor 'layers.0.o_proj.weight': element [1, 5]"));
+    }
+    Source({kLayer, {"norm.weight", {256}, values}});
+    EXPECT_THAT(Refusal(), HasSubstr("tensor 'norm.weight': element [133]"));
+  }
+  Source({kLayer, {"masked_bias", {1}, {-INFINITY}}, {"input_max", {}, {INFINITY}}});
+  Quantize("W8A8");
+}
+
+TEST_F(CheckpointTest, RefusesModelsByTheNameAtFault) {
+  const struct {
+    Weights weights;
+    std::string config;
+    const char* message;
+  } cases[] = {
+      {{kLayer}, R"({"quantization_config": {}})", "already (config.json has quantization_config"},
+      {{kLayer, {"l.1.weight", {1, 1}, {0}, "I32"}}, "{}", "already (tensor 'l.1.weight' is int32"},
+      {{kLayer, {"l.1.weight_scale_inv"}}, "{}", "already (tensor 'l.1.weight_scale_inv'"},
+      {{{"embed.weight"}}, "{}", "nothing for W8A8 to quantize ('embed': embedding)"},
+      {{{"h.0.c_attn.weight", {128, 384}}, {"h.0.c_proj.weight"}}, "{}", "'h.0.c_attn': Conv1D"},
+      {{kLayer}, R"({"text_config": {"model_type": "zamba2"}})", "is a zamba2 model"},
+      {{kLayer}, "{\n\"a\": 1,\n}", "config.json': it is not JSON in UTF-8 (parse error at line 3"},
+      {{kLayer}, "[]", "config.json' holds no JSON object"},
+      {{kLayer}, std::string(100000, '['), "nests more than 100 levels"},
+  };
+  for (const auto& [weights, config, message] : cases) {
+    Source(weights, config);
+    EXPECT_THAT(Refusal(), HasSubstr(message));
+  }
+}
+
+TEST_F(CheckpointTest, RefusesFlagsWithTheFix) {
+  EXPECT_THAT(Refusal("fp8_dynamik"), HasSubstr("FP8_DYNAMIC"));
+  EXPECT_THAT(Refusal("W8A8 --layout modelslim"), HasSubstr("belongs to compressed-tensors"));
+  EXPECT_THAT(Refusal("W8A8 --ignore o_pro"), HasSubstr("'o_pro' matches no module"));
+  EXPECT_THAT(Refusal("W8A8 --ignore re:("), HasSubstr("'re:(' is no regular expression"));
+}
+
+TEST_F(CheckpointTest, RefusesShardsThatDisagreeWithTheirIndex) {
+  ShardedSource({kLayer, {"b"}});
+  directory_.Write("src/s1", FileOf({{"c"}}));
+  EXPECT_THAT(Refusal(), HasSubstr("puts tensor 'b' in 's1', which lacks it"));
+  directory_.Write("src/s1", FileOf({{"b"}, kLayer}));
+  EXPECT_THAT(Refusal(), HasSubstr("is in both 'src/s0' and 'src/s1'"));
+  fs::remove("src/s1");
+  EXPECT_THAT(Refusal(), HasSubstr("the shard 's1' is missing"));
+  directory_.Write("src/model.safetensors.index.json", R"({"weight_map": {"a": "../src/s0"}})");
+  EXPECT_THAT(Refusal(), HasSubstr("a shard must lie beside its index"));
+}
+
+TEST_F(CheckpointTest, KeepsTheConfigAsPythonReadsIt) {
+  Source({kLayer},
+         "\xEF\xBB\xBF{\"z\": 0, \"limit\": [NaN, -Infinity, Infinity],\r\n"
+         "\"a\": \"NaN \\\" [ \xC3\xA9\", \"quantization_config\": null, \"z\": 1e-05}\r\n");
+  Quantize("W8A8_MXFP8");
+  EXPECT_EQ(directory_.Read("dst/config.json"), R"({
+  "z": 1e-05,
+  "limit": [
+    NaN,
+    -Infinity,
+    Infinity
+  ],
+  "a": "NaN \" [ \u00e9"
+}
+)");
+}
+
+TEST_F(CheckpointTest, CarriesSmallFilesThroughLinks) {
+  for (const char* folder : {"blobs", "src/templates", "src/original"})
+    fs::create_directory(folder);
+  fs::rename("src/model.safetensors", "blobs/1");
+  fs::create_symlink("../blobs/1", "src/model.safetensors");
+  fs::create_symlink(directory_.Write("blobs/2", "words"), "src/tokenizer.json");
+  for (const char* name : {"templates/a.jinja", "original/a.pth", "pytorch_model.bin", ".git"}) {
+    directory_.Write(std::string("src/") + name, "x");
+  }
+  EXPECT_THAT(Quantize("W8A8"), HasSubstr("left behind: original, pytorch_model.bin\n"));
+  EXPECT_THAT(List("dst"),
+              ElementsAre("config.json", "model.safetensors", "templates", "tokenizer.json"));
+  EXPECT_FALSE(fs::is_symlink("dst/tokenizer.json"));
+  EXPECT_EQ(directory_.Read("dst/tokenizer.json") + directory_.Read("dst/templates/a.jinja"),
+            "wordsx");
+  EXPECT_THAT(RunLine("checkpoint src blobs --scheme W8A8 --overwrite").err,
+              HasSubstr("holds the source"));
+}
+
+TEST_F(CheckpointTest, ReplacesOnlyAModelAndOnlyWhenAsked) {
+  const auto error = [](const std::string& rest) {
+    return RunLine("checkpoint src --scheme W8A8 " + rest).err;
+  };
+  Quantize("W8A8_DYNAMIC");
+  EXPECT_THAT(error("dst"), HasSubstr("add --overwrite"));
+  EXPECT_THAT(error("src/. --overwrite"), HasSubstr("holds the source"));
+  EXPECT_THAT(error(". --overwrite"), HasSubstr("holds the source"));
+  fs::create_directory("dst/notes");
+  directory_.Write("dst/notes/mine", "x");
+  EXPECT_THAT(error("dst/notes --overwrite"), HasSubstr("no model, such as 'mine'"));
+
+  fs::create_symlink("../src/model.safetensors", "dst/model.safetensors");
+  Quantize("W8A8");
+  EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors", "notes"));
+  EXPECT_EQ(directory_.Read("src/model.safetensors"), FileOf({kLayer}));
+}
+
+TEST_F(CheckpointTest, AFullDiskLeavesTheOlderModel) {
+  Quantize("W4A16");
+  directory_.Write("src/tokenizer.json", std::string(8192, 'x'));
+  rlimit usual = {};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit small = {4096, usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const Outcome outcome = RunLine("checkpoint src dst --scheme W8A8 --overwrite --device cpu");
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_EQ(outcome.status, kExitFailed);
+  EXPECT_THAT(outcome.err, HasSubstr("tokenizer.json"));
+  EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors"));
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_packed").spec.dtype, DType::kInt32);
+}
+
+using CompareTest = CheckpointTest;
+
+TEST_F(CompareTest, RanksTensorsWorstFirst) {
+  directory_.Write("a", FileOf({{"near", {2}, {0, 100}},
+                                {"far", {4}, {5}},
+                                {"nan", {2}},
+                                {"same", {2}, {NAN, INFINITY}},
+                                {"gone"},
+                                {"shape", {1}}}));
+  directory_.Write("b", FileOf({{"near", {2}, {1, 100}},
+                                {"far", {4}, {5, 5, 5, 6}},
+                                {"nan", {2}, {NAN}},
+                                {"same", {2}, {NAN, INFINITY}},
+                                {"shape", {2}}}));
+  EXPECT_EQ(Output("compare a b"),
+            "tensor  A        B        SNR dB  largest error  codes differ  noise\n"
+            "nan     float32  float32  -inf    inf            100%          ####################\n"
+            "far     float32  float32  20.00   1              25%           ####################\n"
+            "near    float32  float32  40.00   1              50%           ##\n"
+            "gone   only in A\n"
+            "shape  [1] in A, but [2] in B\n"
+            "1 equal, 3 differing (-inf dB together), 2 unmatched\n");
+  EXPECT_EQ(Output("compare a:far b:far --json"),
+            R"({"tensors":[{"name":"far","shape":[4],"a":"float32","b":"float32","equal":false,)"
+            R"("snr_db":20.0,"largest_error":1.0,"differing_codes":0.25}],"unmatched":[]})"
+            "\n");
+  EXPECT_THAT(RunLine("compare a:far b:near").err, HasSubstr("'far' is [4] in A, but [2] in B"));
+}
+
+TEST_F(CompareTest, TakesAnyDTypes) {
+  directory_.Write("wide", Npy("<i8", "2,", Bytes<int64_t>({int64_t{1} << 40, 3})));
+  directory_.Write("next", Npy("<f8", "2,", Bytes<double>({0x1p40 + 1, 3})));
+  EXPECT_THAT(Output("compare wide next"), ContainsRegex("int64 +float64 +240.82 +1 +- "));
+  const char* const header = "{'y':{'dtype':'F4','shape':[4],'data_offsets':[0,2]}}";
+  directory_.Write("a", Safetensors(header, "\x21\x43"));
+  directory_.Write("b", Safetensors(header, "\x21\x73"));
+  EXPECT_THAT(Output("compare a b"), ContainsRegex(" 4 +25% "));
+}
+
+TEST_F(CompareTest, CountsCodesOnlyWithinOneScheme) {
+  Quantize("W8A8");
+  fs::rename("dst", "first");
+  Source({{kLayer.name, {2, 128}, {1, -2, 3, 1}}});
+  Quantize("FP8_DYNAMIC");
+  EXPECT_THAT(Output("compare first dst"), ContainsRegex("W8A8 +FP8_DYNAMIC [^\n]* - "));
+  EXPECT_THAT(Output("compare first src"), ContainsRegex("W8A8 +float32 [^\n]* 65.6% "));
+
+  Source({{"l.0.weight"}, {"l.0.weight_scale", {1}}});
+  EXPECT_THAT(RunLine("compare src dst").err, HasSubstr("'l.0' in 'src' is stored in none of"));
+}
+
+}  // namespace
+}  // namespace quantd::cli
