@@ -8,7 +8,7 @@ add_custom_command(
   DEPENDS ${schema}.proto)
 
 quantd_library(quantd_proto
-  SOURCES address.cc convert.cc credentials.cc frame.cc wire.cc
+  SOURCES address.cc convert.cc credentials.cc frame.cc region.cc wire.cc
           ${generated}.pb.cc ${generated}.grpc.pb.cc
   LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf OpenSSL::SSL)
 target_include_directories(quantd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)

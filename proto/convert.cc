@@ -51,6 +51,18 @@ absl::StatusOr<AttributeValue> FromProto(const v1::AttributeValue& value) {
   return Invalid("it has no value; set one, or leave it out");
 }
 
+v1::SharedRange ToProto(const SharedRange& range) {
+  v1::SharedRange message;
+  message.set_region(range.region);
+  message.set_offset(range.offset);
+  message.set_size(range.size);
+  return message;
+}
+
+SharedRange FromProto(const v1::SharedRange& range) {
+  return {range.region(), range.offset(), range.size()};
+}
+
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),
           Printable(status.message().substr(0, kLongestMessage))};

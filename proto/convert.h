@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "grpcpp/support/status.h"
+#include "proto/region.h"
 #include "quantd/v1/quantd.pb.h"
 #include "tensor/attribute.h"
 #include "tensor/spec.h"
@@ -21,6 +22,9 @@ absl::StatusOr<AttributeValue> FromProto(const v1::AttributeValue& value);
 
 // The trailer that names a failed call. An error without it came from gRPC or from the network.
 inline constexpr const char* kRequestIdKey = "quantd-request-id";
+
+v1::SharedRange ToProto(const SharedRange& range);
+SharedRange FromProto(const v1::SharedRange& range);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "proto/convert.h"
 #include "quantd/v1/quantd.pb.h"
 
 namespace quantd {
@@ -18,22 +19,31 @@ absl::Status HeadTooLarge() {
                  FormatBytes(kLargestHead));
 }
 
+// All of a reference, but only the start of the field that holds `data`.
+std::string PayloadField(const absl::Cord& data, const std::optional<SharedRange>& shared) {
+  if (!shared) return FieldPrefix(v1::Chunk::kDataFieldNumber, data.size());
+  const std::string range = ToProto(*shared).SerializeAsString();
+  return FieldPrefix(v1::Chunk::kSharedFieldNumber, range.size()) + range;
+}
+
 absl::StatusOr<TensorChunk> DecodeChunk(const absl::Cord& message) {
-  TensorChunk chunk;
-  bool has_data = false;
-  int64_t other_bytes = 0;
+  // Protobuf gets all but the tensor's bytes, and so applies its own rules to the rest.
+  std::string rest;
+  absl::Cord data;
   for (FieldReader reader(message); !reader.done();) {
     QUANTD_ASSIGN_OR_RETURN(FieldReader::Field field, reader.Next());
     const bool is_data = field.tag == DelimitedTag(v1::Chunk::kDataFieldNumber);
-    other_bytes += field.end - field.begin - (is_data ? field.contents.size() : 0);
-    if (other_bytes > kLargestHead) return HeadTooLarge();
-    if (is_data) chunk.data = std::move(field.contents);
-    if (field.tag == DelimitedTag(v1::Chunk::kTensorFieldNumber))
-      chunk.tensor = std::string(field.contents);
-    has_data |= is_data;
+    if (rest.size() + (is_data ? 0 : field.end - field.begin) > kLargestHead) return HeadTooLarge();
+    if (is_data) data = std::move(field.contents);
+    rest += is_data ? FieldPrefix(v1::Chunk::kDataFieldNumber, 0)
+                    : std::string(message.Subcord(field.begin, field.end - field.begin));
   }
-  if (!has_data) return Invalid("a chunk of %s has no payload; set its data", Quote(chunk.tensor));
-  return chunk;
+  v1::Chunk chunk;
+  if (!chunk.ParseFromString(rest)) return Malformed();
+  if (chunk.has_data()) return TensorChunk{chunk.tensor(), std::move(data)};
+  if (chunk.has_shared())
+    return TensorChunk{.tensor = chunk.tensor(), .shared = FromProto(chunk.shared())};
+  return Invalid("a chunk of %s has no payload; set its data", Quote(chunk.tensor()));
 }
 
 }  // namespace
@@ -42,9 +52,9 @@ grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
                              absl::Span<const TensorChunk> chunks) {
   MessageBuilder message;
   message.Copy(head.SerializeAsString());
-  for (const auto& [tensor, data] : chunks) {
+  for (const auto& [tensor, data, shared] : chunks) {
     const std::string fields = FieldPrefix(v1::Chunk::kTensorFieldNumber, tensor.size()) + tensor +
-                               FieldPrefix(v1::Chunk::kDataFieldNumber, data.size());
+                               PayloadField(data, shared);
     message.Copy(FieldPrefix(kChunksField, fields.size() + data.size()) + fields);
     message.Share(data);
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "base/math.h"
 #include "google/protobuf/message_lite.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "proto/region.h"
 #include "proto/wire.h"
 
 namespace quantd {
@@ -24,6 +26,7 @@ inline constexpr size_t kMostChunks = 65536;
 struct TensorChunk {
   std::string tensor;
   absl::Cord data;
+  std::optional<SharedRange> shared;  // Instead of `data`.
 
   friend bool operator==(const TensorChunk&, const TensorChunk&) = default;
 };

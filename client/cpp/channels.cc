@@ -121,6 +121,8 @@ absl::StatusOr<std::shared_ptr<const Channels>> Channels::Open(const std::string
     channels.push_back(grpc::CreateCustomChannel(target, credentials, arguments));
 
   const auto opened = std::make_shared<Channels>(std::move(channels), options.retry);
+  if (entries.size() == 1 && IsUnixSocket(entries[0]))
+    opened->regions_ = std::make_unique<RegionPool>(entries[0]);
   opened->authorization_ = std::move(authorization);
   opened->unreachable_ = absl::StrCat(
       "cannot reach quantd at ", Quote(addresses), "; check that it is running there, ",

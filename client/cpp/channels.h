@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
+#include "client/cpp/region_pool.h"
 
 namespace grpc {
 class Channel;
@@ -35,6 +36,9 @@ class Channels {
   // Tries until an attempt is final, or the retries or `timeout` have run out.
   absl::Status Call(absl::Duration timeout, const Try& attempt) const;
 
+  // Null unless the one address is a Unix socket.
+  RegionPool* regions() const { return regions_.get(); }
+
  private:
   const std::shared_ptr<grpc::Channel>& Pick() const;
   void Wait(absl::Duration time) const;
@@ -42,6 +46,7 @@ class Channels {
 
   const std::vector<std::shared_ptr<grpc::Channel>> channels_;
   const RetryOptions retry_;
+  std::unique_ptr<RegionPool> regions_;
   std::string authorization_;
   std::string unreachable_;  // What to say then. Empty if the caller made the channel.
   mutable std::atomic<size_t> next_;

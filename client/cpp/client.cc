@@ -122,7 +122,7 @@ absl::StatusOr<RunSummary> Client::Run(const Call& call, OutputSink& sink) const
   *head.mutable_call() = ToProto(call);
   Receiver receiver(sink);
   const auto attempt = [&](const auto& channel, grpc::ClientContext& context) {
-    return RunStream(channel, context, head, call.inputs, receiver);
+    return RunStream(channel, context, head, call.inputs, receiver, (*channels_)->regions());
   };
   QUANTD_RETURN_IF_ERROR(channels_.status());
   QUANTD_RETURN_IF_ERROR((*channels_)->Call(call.timeout, attempt));

@@ -17,13 +17,20 @@ absl::Status ServerFault(absl::string_view what) {
 
 }  // namespace
 
-absl::Status Receiver::Receive(const grpc::ByteBuffer& message) {
+absl::Status Receiver::Receive(const grpc::ByteBuffer& message, const Rings* rings) {
   v1::RunResponse head;
   absl::StatusOr<std::vector<TensorChunk>> chunks = DecodeFrame(message, head);
   if (!chunks.ok()) return ServerFault(chunks.status().message());
   if (head.has_plan()) QUANTD_RETURN_IF_ERROR(Open(std::move(*head.mutable_plan())));
   if (!plan_) return ServerFault("no plan");
-  for (TensorChunk& chunk : *chunks) QUANTD_RETURN_IF_ERROR(Write(std::move(chunk)));
+  for (TensorChunk& chunk : *chunks) {
+    if (chunk.shared) {
+      std::optional<absl::Cord> copy = rings ? rings->Copy(*chunk.shared) : std::nullopt;
+      if (!copy) return ServerFault("bytes outside the destination");
+      chunk.data = *std::move(copy);
+    }
+    QUANTD_RETURN_IF_ERROR(Write(std::move(chunk)));
+  }
   if (head.has_summary()) {
     const v1::Summary& summary = head.summary();
     summary_ = {{summary.devices().begin(), summary.devices().end()},

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/client.h"
+#include "client/cpp/rings.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "proto/frame.h"
 
@@ -19,7 +20,11 @@ class Receiver {
   // Null until this attempt's first reply.
   const v1::Plan* plan() const { return plan_ ? &*plan_ : nullptr; }
 
-  absl::Status Receive(const grpc::ByteBuffer& message);
+  // The bytes of the first output so far. Needs a plan.
+  int64_t received() const { return received_.front(); }
+
+  // `rings` is null unless the server has been given a destination.
+  absl::Status Receive(const grpc::ByteBuffer& message, const Rings* rings);
   // Checks that the replies were complete.
   absl::Status Close() const;
   const RunSummary& summary() const { return *summary_; }

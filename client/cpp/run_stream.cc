@@ -1,5 +1,6 @@
 #include "client/cpp/run_stream.h"
 
+#include <optional>
 #include <utility>
 
 #include "base/status_macros.h"
@@ -17,8 +18,13 @@ constexpr const char* kRunMethod = "/quantd.v1.Quantd/Run";
 class Stream {
  public:
   Stream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
-         const std::vector<Input>& inputs, Receiver& receiver)
-      : context_(context), stub_(std::move(channel)), feeder_(inputs), receiver_(receiver) {}
+         const std::vector<Input>& inputs, Receiver& receiver, RegionPool* regions)
+      : context_(context),
+        stub_(std::move(channel)),
+        inputs_(inputs),
+        feeder_(inputs),
+        receiver_(receiver),
+        regions_(regions) {}
 
   Attempt Run(v1::RunRequest& head) {
     // A small call is one message. A large one waits for the plan, which says what to send first.
@@ -44,6 +50,7 @@ class Stream {
     AwaitEvent();
     // A reader's or a sink's error is final, whatever its code.
     if (!failure.ok()) return {failure};
+    if (outcome.ok() && rings_) regions_->Return(std::move(*rings_).TakeRegion());
     if (outcome.ok()) return {receiver_.Close()};
     const absl::Status status = FromGrpc(outcome);
     return {status, IsTransient(status, context_) && receiver_.Rewind()};
@@ -68,13 +75,21 @@ class Stream {
       grpc::ByteBuffer message;
       message.Swap(&incoming_);
       Read();
-      QUANTD_RETURN_IF_ERROR(receiver_.Receive(message));
+      QUANTD_RETURN_IF_ERROR(receiver_.Receive(message, rings_ ? &*rings_ : nullptr));
     }
     if (broken_ || writing_ || receiver_.plan() == nullptr || feeder_.remaining_bytes() == 0)
       return absl::OkStatus();
-    feeder_.Follow(*receiver_.plan());
-    QUANTD_ASSIGN_OR_RETURN(const std::vector<TensorChunk> chunks, feeder_.Next());
     v1::RunRequest head;
+    if (!std::exchange(follows_plan_, true)) {
+      feeder_.Follow(*receiver_.plan());
+      if (regions_ != nullptr) rings_ = Rings::For(*receiver_.plan(), inputs_, *regions_);
+      if (rings_) *head.mutable_destination() = ToProto(rings_->destination());
+    }
+    if (rings_ && !rings_->HasRoom(receiver_.received())) return absl::OkStatus();
+    QUANTD_ASSIGN_OR_RETURN(std::vector<TensorChunk> chunks, feeder_.Next());
+    if (rings_) {
+      for (TensorChunk& chunk : chunks) rings_->Share(chunk);
+    }
     Write(head, chunks);
     return absl::OkStatus();
   }
@@ -101,15 +116,20 @@ class Stream {
   bool writing_ = false;
   bool last_event_was_read_ = false;
   bool broken_ = false;
+  bool follows_plan_ = false;
+  const std::vector<Input>& inputs_;
   Feeder feeder_;
   Receiver& receiver_;
+  RegionPool* const regions_;
+  std::optional<Rings> rings_;
 };
 
 }  // namespace
 
 Attempt RunStream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
-                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver) {
-  return Stream(std::move(channel), context, inputs, receiver).Run(head);
+                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver,
+                  RegionPool* regions) {
+  return Stream(std::move(channel), context, inputs, receiver, regions).Run(head);
 }
 
 }  // namespace quantd

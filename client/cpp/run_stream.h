@@ -10,8 +10,10 @@
 namespace quantd {
 
 // Tries one Run call on the calling thread, reading results while it writes the inputs. `head` has
-// the call. If the result allows a retry, `receiver` has been rewound for it.
+// the call. If the result allows a retry, `receiver` has been rewound for it. With `regions`, a
+// large call moves its bytes through shared memory.
 Attempt RunStream(std::shared_ptr<grpc::Channel> channel, grpc::ClientContext& context,
-                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver);
+                  v1::RunRequest& head, const std::vector<Input>& inputs, Receiver& receiver,
+                  RegionPool* regions);
 
 }  // namespace quantd

@@ -1,5 +1,6 @@
 quantd_library(quantd_server
-  SOURCES call_reactor.cc gate.cc listener.cc messages.cc metrics.cc request_log.cc run_reactor.cc
+  SOURCES call_reactor.cc gate.cc listener.cc messages.cc metrics.cc outbox.cc
+          region_socket.cc regions.cc request_log.cc run_reactor.cc
           security.cc server.cc service.cc unary_reactor.cc
   LINKS quantd_engine quantd_devices quantd_self_test quantd_proto gRPC::grpc++_reflection absl::time
         PkgConfig::prometheus)

@@ -51,6 +51,12 @@ std::optional<grpc::ByteBuffer> CallReactor::TakeMessage() {
   return message;
 }
 
+void CallReactor::CountShared(int64_t bytes_in, int64_t bytes_out) {
+  record_.bytes_in += bytes_in;
+  record_.bytes_out += bytes_out;
+  patience_.Earn(bytes_in + bytes_out);
+}
+
 void CallReactor::Stage(grpc::ByteBuffer message) {
   outgoing_.Swap(&message);
   const auto bytes = static_cast<int64_t>(outgoing_.Length());

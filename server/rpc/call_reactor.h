@@ -58,6 +58,9 @@ class CallReactor : public RawReactor,
   // Ends the call with OK. `last_message` needs can_write.
   void Succeed(std::optional<grpc::ByteBuffer> last_message = std::nullopt);
 
+  // Counts bytes that moved through shared memory as if they had been in messages.
+  void CountShared(int64_t bytes_in, int64_t bytes_out);
+
   CallRecord& record() { return record_; }
   absl::Duration Age() const { return gate_.Now() - began_; }
 

@@ -50,6 +50,8 @@ v1::Plan ToProto(const PlannedRequest& planned) {
   v1::Plan message;
   for (const NamedSpec& output : planned.NamedOutputs()) *message.add_outputs() = ToProto(output);
   for (const std::string& name : planned.plan.sliced_inputs) message.add_sliced_inputs(name);
+  const Partition& partition = planned.plan.launch.partition;
+  if (!partition.inputs.empty()) message.set_unit_bytes(partition.inputs[0].unit_bytes);
   return message;
 }
 

@@ -1,5 +1,7 @@
 #include "server/rpc/run_reactor.h"
 
+#include <algorithm>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -7,9 +9,12 @@
 
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "proto/convert.h"
 #include "proto/frame.h"
 #include "server/engine/engine.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/outbox.h"
+#include "server/rpc/regions.h"
 
 namespace quantd {
 namespace {
@@ -21,8 +26,9 @@ constexpr int64_t kStreamBufferBytes = 12 * kMiB;
 
 class RunReactor final : public CallReactor {
  public:
-  RunReactor(Engine& engine, Gate& gate, grpc::CallbackServerContext& context)
-      : CallReactor(gate, context, "Run"), engine_(engine) {}
+  RunReactor(Engine& engine, const Regions& regions, Gate& gate,
+             grpc::CallbackServerContext& context)
+      : CallReactor(gate, context, "Run"), engine_(engine), regions_(regions) {}
 
  private:
   absl::Status Advance() override {
@@ -35,21 +41,20 @@ class RunReactor final : public CallReactor {
       return absl::OkStatus();
     }
     if (job_->queued()) return absl::OkStatus();
-    for (TensorChunk& chunk : std::exchange(unfed_, {}))
-      QUANTD_RETURN_IF_ERROR(job_->Feed(chunk.tensor, std::move(chunk.data)));
-    if (closed) QUANTD_RETURN_IF_ERROR(job_->CloseInput());
+    QUANTD_RETURN_IF_ERROR(Feed());
 
     std::optional<grpc::ByteBuffer> reply;
     if (!sent_summary_ && can_write()) {
       QUANTD_ASSIGN_OR_RETURN(reply, NextReply());
     }
+    if (closed && unfed_.empty()) QUANTD_RETURN_IF_ERROR(job_->CloseInput());
     // Only the end of the input shows that no surplus bytes follow.
     if (sent_summary_ && closed) {
       Succeed(std::move(reply));
       return absl::OkStatus();
     }
     if (reply) Write(*std::move(reply));
-    if (!closed && job_->wants_input()) Read();
+    if (!closed && unfed_.empty() && job_->wants_input()) Read();
     return absl::OkStatus();
   }
 
@@ -62,18 +67,21 @@ class RunReactor final : public CallReactor {
   void Release() override {
     if (job_ != nullptr) record().devices = job_->devices_used();
     unfed_.clear();
-    unsent_.clear();
+    outbox_ = {};
     job_.reset();
   }
 
   absl::Status Receive(const grpc::ByteBuffer& message) {
     v1::RunRequest head;
-    QUANTD_ASSIGN_OR_RETURN(unfed_, DecodeFrame(message, head));
+    QUANTD_ASSIGN_OR_RETURN(std::vector<TensorChunk> chunks, DecodeFrame(message, head));
+    std::move(chunks.begin(), chunks.end(), std::back_inserter(unfed_));
     got_last_ = head.last();
     if (head.has_call() == (job_ != nullptr)) {
       return Invalid("%s; set call in the first message of a stream, and in no other",
                      job_ ? "a later message has a call" : "the first message has no call");
     }
+    if (head.has_destination())
+      QUANTD_RETURN_IF_ERROR(SetDestination(FromProto(head.destination())));
     return head.has_call() ? StartJob(head.call()) : absl::OkStatus();
   }
 
@@ -82,43 +90,66 @@ class RunReactor final : public CallReactor {
       if (op.schema.name == call.op()) record().op = op.schema.name;
     }
     QUANTD_ASSIGN_OR_RETURN(const Request request, FromProto(call));
-    JobOptions options = {.device = call.device(),
-                          .on_progress = Waker(),
-                          .intake = {kUsualMessageBytes, kStreamBufferBytes, record().bytes_in},
-                          .may_queue = true};
+    JobOptions options = {
+        .device = call.device(),
+        .on_progress = Waker(),
+        .allocate_output = [this](auto... where) { return outbox_.Allocate(where...); },
+        .intake = {kUsualMessageBytes, kStreamBufferBytes, record().bytes_in},
+        .may_queue = true};
     QUANTD_ASSIGN_OR_RETURN(job_, engine_.Start(request, std::move(options)));
-    for (const OutputSchema& output : job_->planned().schema->outputs)
-      unsent_.push_back({std::string(output.name)});
+
     return absl::OkStatus();
   }
 
-  int64_t UnsentBytes() const {
-    int64_t bytes = 0;
-    for (const TensorChunk& output : unsent_) bytes += static_cast<int64_t>(output.data.size());
-    return bytes;
+  absl::Status SetDestination(const SharedRange& range) {
+    if (std::exchange(has_destination_, true))
+      return Invalid("a second message has a destination; set it once");
+    QUANTD_ASSIGN_OR_RETURN(Buffer memory, regions_.Resolve(range));
+    outbox_.SetDestination(range, std::move(memory));
+    return absl::OkStatus();
   }
 
-  // Takes a message's worth of results. The rest stay in the job's window, and so hold input back.
-  absl::StatusOr<std::vector<TensorChunk>> TakeChunks() {
-    while (UnsentBytes() < kFrameBytes) {
+  // Bytes in a message are here already, so they go to the job at once. Those in shared memory take
+  // none of the job's memory, so they wait where they are until it wants them.
+  absl::Status Feed() {
+    for (; !unfed_.empty(); unfed_.pop_front()) {
+      TensorChunk& chunk = unfed_.front();
+      if (!chunk.shared) {
+        QUANTD_RETURN_IF_ERROR(job_->Feed(chunk.tensor, std::move(chunk.data)));
+        continue;
+      }
+      SharedRange& range = *chunk.shared;
+      QUANTD_ASSIGN_OR_RETURN(Buffer rest, regions_.Resolve(range));
+      while (range.size > 0) {
+        if (!job_->wants_input()) return absl::OkStatus();
+        const int64_t size = std::min(range.size, kFrameBytes);
+        QUANTD_RETURN_IF_ERROR(
+            job_->Feed(chunk.tensor, rest.Slice(rest.size() - range.size, size).Share()));
+        CountShared(size, 0);
+        range.offset += size;
+        range.size -= size;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Takes up to a message's worth. The rest stay in the job's window, and so hold input back.
+  absl::Status TakeResults() {
+    const std::vector<OutputSchema>& outputs = job_->planned().schema->outputs;
+    while (!outbox_.fills_a_message()) {
       QUANTD_ASSIGN_OR_RETURN(const std::optional<Job::Result> result, job_->TakeResult());
       if (!result) break;
-      for (size_t i = 0; i < unsent_.size(); ++i) unsent_[i].data.Append((*result)[i].Share());
+      for (size_t i = 0; i < outputs.size(); ++i) outbox_.Add(outputs[i].name, (*result)[i]);
     }
-    std::vector<TensorChunk> chunks;
-    size_t room = kFrameBytes;
-    for (auto& [tensor, data] : unsent_) {
-      const size_t size = std::min(data.size(), room);
-      if (size > 0) chunks.push_back({tensor, data.Subcord(0, size)});
-      data.RemovePrefix(size);
-      room -= size;
-    }
-    return chunks;
+    return Feed();
   }
 
   absl::StatusOr<std::optional<grpc::ByteBuffer>> NextReply() {
-    QUANTD_ASSIGN_OR_RETURN(const std::vector<TensorChunk> chunks, TakeChunks());
-    const bool is_last = job_->done() && UnsentBytes() == 0;
+    QUANTD_RETURN_IF_ERROR(TakeResults());
+    if (job_->computing() && !outbox_.is_worth_sending()) return std::nullopt;
+    const std::vector<TensorChunk> chunks = outbox_.Take();
+    for (const TensorChunk& chunk : chunks) CountShared(0, chunk.shared ? chunk.shared->size : 0);
+    const bool is_last = job_->done() && outbox_.empty();
     // A caller with input left may be waiting for the plan. Any other gets it with the first
     // result.
     const bool plan_is_due = !sent_plan_ && !job_->has_all_input();
@@ -137,9 +168,11 @@ class RunReactor final : public CallReactor {
   }
 
   Engine& engine_;
+  const Regions& regions_;
   std::unique_ptr<Job> job_;
-  std::vector<TensorChunk> unfed_;   // The first message's, while the job is queued.
-  std::vector<TensorChunk> unsent_;  // One for each output.
+  std::deque<TensorChunk> unfed_;  // While the job is queued, or has enough input.
+  Outbox outbox_;
+  bool has_destination_ = false;
   bool got_last_ = false;
   bool sent_plan_ = false;
   bool sent_summary_ = false;
@@ -147,8 +180,9 @@ class RunReactor final : public CallReactor {
 
 }  // namespace
 
-RawReactor* StartRunReactor(Engine& engine, Gate& gate, grpc::CallbackServerContext& context) {
-  return std::make_shared<RunReactor>(engine, gate, context)->Begin();
+RawReactor* StartRunReactor(Engine& engine, const Regions& regions, Gate& gate,
+                            grpc::CallbackServerContext& context) {
+  return std::make_shared<RunReactor>(engine, regions, gate, context)->Begin();
 }
 
 }  // namespace quantd

@@ -15,6 +15,7 @@
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/listener.h"
+#include "server/rpc/region_socket.h"
 #include "server/rpc/router.h"
 #include "server/rpc/service.h"
 
@@ -82,6 +83,7 @@ class GrpcServer final : public Server {
           absl::StrCat(ParseHostPort(options_.metrics_listen)->host, ":", metrics_->port());
     }
     gate_.emplace(options_, *security_, metrics_.get());
+    ServeRegions();
     QUANTD_RETURN_IF_ERROR(ServeCalls());
     return options_.health_listen.empty() ? absl::OkStatus() : ServeHealth();
   }
@@ -99,10 +101,26 @@ class GrpcServer final : public Server {
   }
 
  private:
+  // Callers do without shared memory where they cannot have it, so a failure here is not fatal.
+  void ServeRegions() {
+    regions_.emplace(engine_->budget());
+    const bool authenticates =
+        !options_.security.token_file.empty() || !options_.security.tls_client_ca.empty();
+    for (const std::string& address : options_.listen) {
+      if (!IsUnixSocket(address)) continue;
+      auto opened = RegionSocket::Open(address, *regions_, authenticates);
+      if (opened.ok()) {
+        region_sockets_.push_back(*std::move(opened));
+      } else {
+        Log(LogLevel::kWarning, "no shared memory on %s: %s", address, opened.status().message());
+      }
+    }
+  }
+
   absl::Status ServeCalls() {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    service_ = MakeQuantdService(*engine_, *gate_, router_);
+    service_ = MakeQuantdService(*engine_, *regions_, *gate_, router_);
     builder.RegisterService(service_.get());
     builder.RegisterCallbackGenericService(&router_);
 
@@ -140,6 +158,8 @@ class GrpcServer final : public Server {
   std::unique_ptr<Security> security_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<Metrics> metrics_;
+  std::optional<Regions> regions_;
+  std::vector<std::unique_ptr<RegionSocket>> region_sockets_;
   std::optional<Gate> gate_;
   Router router_;
   Router no_routes_;

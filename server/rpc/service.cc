@@ -73,20 +73,23 @@ using ServiceBase = Quantd::WithRawCallbackMethod_Run<Quantd::WithGenericMethod_
 
 class QuantdService final : public ServiceBase {
  public:
-  QuantdService(Engine& engine, Gate& gate) : engine_(engine), gate_(gate) {}
+  QuantdService(Engine& engine, const Regions& regions, Gate& gate)
+      : engine_(engine), regions_(regions), gate_(gate) {}
 
   RawReactor* Run(grpc::CallbackServerContext* context) override {
-    return StartRunReactor(engine_, gate_, *context);
+    return StartRunReactor(engine_, regions_, gate_, *context);
   }
 
  private:
   Engine& engine_;
+  const Regions& regions_;
   Gate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, Gate& gate, Router& router) {
+std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, const Regions& regions, Gate& gate,
+                                                 Router& router) {
   for (const UnaryMethod& method :
        {MethodOf("Infer", engine, Infer), MethodOf("ListOps", engine, ListOps),
         MethodOf("ListDevices", engine, ListDevices),
@@ -96,7 +99,7 @@ std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, Gate& gate, Rou
                  return StartUnaryReactor(method, gate, context);
                });
   }
-  return std::make_unique<QuantdService>(engine, gate);
+  return std::make_unique<QuantdService>(engine, regions, gate);
 }
 
 }  // namespace quantd

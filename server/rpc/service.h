@@ -8,10 +8,12 @@ namespace quantd {
 
 class Engine;
 class Gate;
+class Regions;
 class Router;
 
-// Returns the quantd.v1.Quantd service, and adds its unary methods to `router`. The engine and the
-// gate must outlive both.
-std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, Gate& gate, Router& router);
+// Returns the quantd.v1.Quantd service, and adds its unary methods to `router`. The other
+// arguments must outlive both.
+std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, const Regions& regions, Gate& gate,
+                                                 Router& router);
 
 }  // namespace quantd

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
+#include "proto/convert.h"
 #include "proto/frame.h"
 #include "quantd/v1/quantd.pb.h"
 #include "tests/fuzz/fuzzer.h"
@@ -22,7 +23,9 @@ grpc::ByteBuffer Sliced(absl::string_view bytes, size_t slice_bytes) {
 bool IsPlain(v1::RunRequest request, absl::string_view bytes) {
   request.DiscardUnknownFields();
   return request.SerializeAsString() == bytes && std::cmp_less(bytes.size(), kLargestHead) &&
-         std::ranges::all_of(request.chunks(), &v1::Chunk::has_data);
+         std::ranges::all_of(request.chunks(), [](const v1::Chunk& chunk) {
+           return chunk.has_data() || chunk.has_shared();
+         });
 }
 
 bool Same(const v1::RunRequest& left, const v1::RunRequest& right) {
@@ -48,6 +51,8 @@ std::vector<std::string> Seeds() {
       seeds.push_back(slicing + request.SerializeAsString());
     request.clear_call();
   }
+  *request.mutable_chunks(1)->mutable_shared() = ToProto(SharedRange{"handle", 64, 1000});
+  seeds.push_back("\x02" + request.SerializeAsString());
   // A chunk whose tags and lengths are padded to five bytes.
   using std::string_literals::operator""s;
   seeds.push_back("\x01\x92\x80\x80\x80\0\x8B\x80\x80\x80\0\x92\x80\x80\x80\0\x81\x80\x80\x80\0x"s);
@@ -70,8 +75,10 @@ absl::StatusOr<Verdict> Try(absl::string_view input) {
   QUANTD_REQUIRE(head.chunks().empty());
   if (is_protobuf) {
     Chunks wanted_chunks;
-    for (const v1::Chunk& chunk : want.chunks())
+    for (const v1::Chunk& chunk : want.chunks()) {
       wanted_chunks.push_back({chunk.tensor(), absl::Cord(chunk.data())});
+      if (chunk.has_shared()) wanted_chunks.back().shared = FromProto(chunk.shared());
+    }
     want.clear_chunks();
     QUANTD_REQUIRE(*chunks == wanted_chunks);
     QUANTD_REQUIRE(Same(head, want));

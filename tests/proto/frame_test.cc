@@ -3,6 +3,7 @@
 #include <random>
 
 #include "gtest/gtest.h"
+#include "proto/convert.h"
 #include "quantd/v1/quantd.pb.h"
 #include "tests/support/status_matchers.h"
 
@@ -33,14 +34,17 @@ v1::RunRequest RandomRequest(std::mt19937& random) {
     chunk.set_tensor(std::string(random() % 3, 'x'));
     chunk.mutable_data()->resize(random() % (size_t{2} << random() % 14));
     for (char& c : *chunk.mutable_data()) c = static_cast<char>(random());
+    if (random() % 4 == 0) *chunk.mutable_shared() = ToProto(SharedRange{"handle", 64, 1000});
   }
   return request;
 }
 
 Chunks TakeChunks(v1::RunRequest& request) {
   Chunks chunks;
-  for (const v1::Chunk& chunk : request.chunks())
+  for (const v1::Chunk& chunk : request.chunks()) {
     chunks.push_back({chunk.tensor(), absl::Cord(chunk.data())});
+    if (chunk.has_shared()) chunks.back().shared = FromProto(chunk.shared());
+  }
   request.clear_chunks();
   return chunks;
 }
