@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import quantd
 import torch
 from cases import Call, Case, cases
 from safetensors.torch import save_file
@@ -23,10 +24,11 @@ BIN = Path(os.environ.get("QUANTD_BIN_DIR", Path(__file__).parents[2] / "build" 
 # Without these, page faults would make the peers look several times slower than they are.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
 ROUND_SECONDS = 0.05
-OURS = ("kernel", "copy", "rpc", "echo")
+IN_CPP = ("kernel", "copy", "rpc", "echo")
+OURS = (*IN_CPP, "python", "python, in place")
 HEADER = """\
-| Case | Kernel, G elements/s | Of a copy | Against the best peer | RPC, ms | Of an echo |
-|---|--:|--:|---|--:|--:|"""
+| Case | Kernel, G elements/s | Of a copy | Over the best peer | RPC, ms | Of an echo | Python |
+|---|--:|--:|---|--:|--:|--:|"""
 
 Timer = Callable[[], float]
 
@@ -73,7 +75,18 @@ def our_timers(case: Case, servers: list[str]) -> Iterator[dict[str, Timer]]:
                 print(interface, file=bench.stdin, flush=True)
                 return float(bench.stdout.readline())
 
-            yield {interface: partial(ask, interface) for interface in OURS}
+            yield {interface: partial(ask, interface) for interface in IN_CPP}
+
+
+def python_timers(case: Case, client: quantd.Client) -> dict[str, Timer]:
+    """Times a call over a Unix socket: on ordinary tensors, and with the first in shared memory."""
+    name, first = next(iter(case.inputs.items()))
+    shared = {name: client.empty(first.shape, first.dtype).copy_(first)}
+    calls = {"python": case.inputs, "python, in place": case.inputs | shared}
+    return {
+        interface: partial(median_seconds, partial(client.run, case.op, inputs, **case.attributes))
+        for interface, inputs in calls.items()
+    }
 
 
 def peer_timers(case: Case) -> dict[str, Timer]:
@@ -108,6 +121,7 @@ def table_row(case: Case, seconds: dict[str, float]) -> str:
         f"{peers[best] / kernel:.1f}x {best}" if best else "none",
         f"{seconds['rpc'] * 1e3:.3g}",
         f"{seconds['echo'] / seconds['rpc']:.0%}",
+        ", ".join(f"{peers[best] / seconds[way]:.2g}x" for way in OURS[-2:]) if best else "",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -146,6 +160,9 @@ def main() -> None:
             stack.enter_context(serving(BIN / "quantd", "--devices=cpu", "--listen=127.0.0.1:0")),
             stack.enter_context(serving(BIN / "quantd_bench", "--echo")),
         ]
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        local = serving(BIN / "quantd", "--devices=cpu", f"--listen=unix:{folder}/socket")
+        client = stack.enter_context(quantd.Client(stack.enter_context(local)))
         for rows, columns in shapes:
             print(f"\n{rows} x {columns}, {torch.get_num_threads()} threads\n")
             print(HEADER)
@@ -154,7 +171,7 @@ def main() -> None:
                     continue
                 with our_timers(case, servers) as ours:
                     peers = {} if arguments.no_peers else peer_timers(case)
-                    seconds = measure(ours | peers, arguments.rounds)
+                    seconds = measure(ours | python_timers(case, client) | peers, arguments.rounds)
                 print(table_row(case, seconds), flush=True)
                 results.append({"shape": [rows, columns], "case": case.name, "seconds": seconds})
     if arguments.json:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -34,17 +35,17 @@ def quantctl() -> Path:
     return program("quantctl")
 
 
-@pytest.fixture(scope="session")
-def quantd() -> Iterator[str]:
-    """The HOST:PORT of a running server."""
-    command = [str(program("quantd")), "--listen", "127.0.0.1:0"]
+@contextmanager
+def serving(address: str, *flags: str | Path) -> Iterator[str]:
+    """Runs a server, and gives the address that it logs."""
+    command = [program("quantd"), "--listen", address, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr is not None
         # A pipe that nobody reads would fill up and stall the server.
         relay = threading.Thread(target=sys.stderr.writelines, args=(server.stderr,))
         log = ""
         try:
-            while not (found := re.search(r"listening on (127\.0\.0\.1:\d+)", log)):
+            while not (found := re.search(r"listening on (\S+)", log)):
                 line = server.stderr.readline()
                 assert line, f"quantd stopped before it listened:\n{log}"
                 log += line
@@ -54,6 +55,13 @@ def quantd() -> Iterator[str]:
             server.terminate()
             if relay.is_alive():
                 relay.join()
+
+
+@pytest.fixture(scope="session")
+def quantd() -> Iterator[str]:
+    """The HOST:PORT of a running server."""
+    with serving("127.0.0.1:0") as address:
+        yield address
 
 
 @pytest.fixture(scope="session")

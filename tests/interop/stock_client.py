@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # grpcio generates the stubs on import, from a .proto that it finds on the module path.
-sys.path.append(str(Path(__file__).resolve().parents[2] / "proto"))
-messages, services = grpc.protos_and_services("quantd/v1/quantd.proto")
+sys.path.append(str(Path(__file__).resolve().parents[2] / "proto/quantd/v1"))
+messages, services = grpc.protos_and_services("quantd.proto")
 
 Array = NDArray[Any]
 

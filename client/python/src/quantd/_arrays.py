@@ -1,0 +1,137 @@
+"""Between NumPy arrays or torch tensors and the dtypes, shapes and bytes of the protocol."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the names of its dtypes.
+import numpy as np
+
+from quantd._errors import invalid
+
+# For dtypes that a library names otherwise or lacks: its dtype, and the elements in each of those.
+_CARRIERS = {
+    "float8_e8m0": ("float8_e8m0fnu", 1),
+    "hifloat8": ("uint8", 1),
+    "int4": ("uint8", 2),
+    "int4x8": ("int32", 8),
+    "float4_e2m1": ("uint8", 2),
+    "float4_e1m2": ("uint8", 2),
+}
+_TORCH_FLOAT4 = "float4_e2m1fn_x2"
+# ml_dtypes spends a byte on each element of these.
+_UNPACKED = ("int4", "float4_e2m1fn")
+
+
+class Wire(NamedTuple):
+    """A tensor as it travels."""
+
+    dtype: str
+    shape: Sequence[int]
+    data: memoryview
+
+
+def _is_torch(value: object) -> bool:
+    # If torch has not been imported, nothing can be one of its tensors.
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_torch_dtype(dtype: object) -> bool:
+    return type(dtype).__module__ == "torch"
+
+
+def _bytes_of(dense: Any) -> memoryview:
+    if _is_torch(dense):
+        flat = dense.as_strided((dense.numel(),), (1,))
+        return memoryview(flat.view(sys.modules["torch"].uint8).numpy())
+    return memoryview(dense.reshape(-1).view(np.uint8))
+
+
+def dtype_name(dtype: Any) -> str:
+    """Spells a NumPy, ml_dtypes or torch dtype, or a name, as the server takes it."""
+    if isinstance(dtype, str) or is_torch_dtype(dtype):
+        return str(dtype)
+    return str(np.dtype(dtype).name)
+
+
+def _torch_to_wire(tensor: Any) -> Wire:
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    shape = list(dense.shape)
+    if str(dense.dtype) == f"torch.{_TORCH_FLOAT4}":
+        shape = [*shape[:-1], 2 * (shape[-1] if shape else 1)]
+    return Wire(str(dense.dtype), shape, _bytes_of(dense))
+
+
+def _packed(name: str, array: Any) -> memoryview:
+    if array.ndim == 0 or array.shape[-1] % 2:
+        raise invalid(
+            f"{name} is {array.dtype} of shape {array.shape}; give it an even last dimension"
+        )
+    codes = array.reshape(-1).view(np.uint8)
+    return memoryview(codes[0::2] & 0x0F | codes[1::2] << 4)
+
+
+def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
+    """Python numbers and lists get `literal_dtype`. A dense array on the host is not copied."""
+    if _is_torch(value):
+        return _torch_to_wire(value)
+    is_literal = isinstance(value, int | float | list | tuple)
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU" or array.dtype.names:
+        raise invalid(f"{name} holds {array.dtype}; give an array of numbers")
+    if is_literal:
+        if array.size and not np.can_cast(array.dtype, literal_dtype, "same_kind"):
+            raise invalid(
+                f"{name} holds {array.dtype} values; give values that suit {literal_dtype}"
+            )
+        array = array.astype(literal_dtype)
+    dense = np.asarray(
+        array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, order="C"
+    )
+    dtype = dense.dtype.name
+    return Wire(
+        dtype, dense.shape, _packed(name, dense) if dtype in _UNPACKED else _bytes_of(dense)
+    )
+
+
+def _stored(dtype: str, shape: Sequence[int], in_torch: bool) -> tuple[Any, list[int]]:
+    """The library's dtype and shape for a tensor of the protocol."""
+    carrier, packing = _CARRIERS.get(dtype, (dtype, 1))
+    stored = [*shape[:-1], shape[-1] // packing] if shape else []
+    if not in_torch:
+        return np.dtype(carrier), stored
+    return getattr(
+        sys.modules["torch"], _TORCH_FLOAT4 if dtype == "float4_e2m1" else carrier
+    ), stored
+
+
+def size_of(dtype: str, shape: Sequence[int]) -> int:
+    carrier, stored = _stored(dtype, list(shape), in_torch=False)
+    return int(carrier.itemsize * math.prod(stored))
+
+
+def allocate(dtype: str, shape: Sequence[int], like: Any) -> tuple[Any, memoryview]:
+    """Makes room on the host for an output, in `like`'s library. Returns it, and its bytes."""
+    carrier, stored = _stored(dtype, shape, _is_torch(like))
+    if _is_torch(like):
+        array = sys.modules["torch"].empty(stored, dtype=carrier, device="cpu")
+    else:
+        array = np.empty(stored, carrier)
+    return array, _bytes_of(array)
+
+
+def view_bytes(data: Any, dtype: Any, shape: Sequence[int]) -> Any:
+    """Sees a NumPy array of bytes as an array, or for a torch dtype as a tensor."""
+    source = sys.modules["torch"].from_numpy(data) if is_torch_dtype(dtype) else data
+    return source.view(dtype).reshape(shape)
+
+
+def as_array(data: Any, dtype: str, shape: Sequence[int], like: Any) -> Any:
+    """Sees bytes as an output, in `like`'s library."""
+    return view_bytes(data, *_stored(dtype, shape, _is_torch(like)))
+
+
+def beside(array: Any, like: Any) -> Any:
+    """Moves a result to the device that `like` is on."""
+    return array.to(like.device) if _is_torch(like) else array

@@ -1,0 +1,50 @@
+"""One attempt at a Run stream: it writes the inputs while it reads the results."""
+
+import queue
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from quantd._arrays import Wire
+from quantd._connection import StartRun
+from quantd._errors import error_for
+from quantd._protocol import RunRequest, RunResponse, encode_request
+from quantd._regions import RegionPool
+from quantd._transfers import CHUNK_BYTES, Transfer, choose_transfer
+
+
+def _requests(
+    call: Any, inputs: Mapping[str, Wire], chosen: queue.SimpleQueue[Transfer | None]
+) -> Iterator[bytes]:
+    """A small call is one message. A large one waits for the plan, which says how to send it."""
+    if sum(len(wire.data) for wire in inputs.values()) <= CHUNK_BYTES:
+        chunks = [(name, wire.data) for name, wire in inputs.items()]
+        yield encode_request(RunRequest(call=call, last=True), chunks)
+        return
+    yield encode_request(RunRequest(call=call), [])
+    if transfer := chosen.get():
+        yield from transfer.requests()
+
+
+def run_stream(
+    start: StartRun, call: Any, inputs: Mapping[str, Wire], like: Any, regions: RegionPool | None
+) -> list[Any]:
+    """Returns the outputs in the operator's order, on the host, in `like`'s library."""
+    chosen: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
+    transfer = None
+    replies = start(_requests(call, inputs, chosen))
+    try:
+        for reply in map(RunResponse.FromString, replies):
+            if transfer is None:
+                transfer = choose_transfer(reply.plan, inputs, like, regions)
+                chosen.put(transfer)
+            for chunk in reply.chunks:
+                transfer.receive(chunk)
+    finally:
+        # After an error or Ctrl-C, these free the server and the thread that writes.
+        replies.cancel()
+        chosen.put(None)
+        if transfer is not None:
+            transfer.stop()
+    if transfer is None:
+        raise error_for("INTERNAL", "the server broke the protocol: it sent no plan")
+    return transfer.finish()

@@ -1,0 +1,164 @@
+"""quantd.npu keeps torch_npu's signatures, shapes, dtypes and quirks."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import quantd.npu as torch_npu
+import torch
+from conftest import program
+from quantd import RequestError
+
+
+@pytest.fixture(autouse=True)
+def server_from_the_environment(quantd, no_ambient_server, monkeypatch):
+    monkeypatch.setenv("QUANTD_SERVER", quantd)
+    torch.manual_seed(0)
+
+
+def described(*tensors):
+    return [(tensor.dtype, tuple(tensor.shape)) for tensor in tensors]
+
+
+def test_quantize_divides_along_axis_1_and_multiplies_along_the_last_whatever_is_asked():
+    x = torch.randn(2, 3, 12)
+    scales = torch.tensor([0.1, 0.2, 0.3])
+    divided = torch_npu.npu_quantize(x, scales, None, torch.qint8)
+    assert torch.equal(divided, (x / scales[:, None]).round().to(torch.int8))
+    scales = torch.arange(12.0)
+    for axis in (-1, 0, 1):
+        multiplied = torch_npu.npu_quantize(x, scales, None, torch.qint8, axis, False)
+        assert torch.equal(multiplied, (x * scales).round().to(torch.int8))
+    y = torch_npu.npu_quantize(
+        torch.randn(1, 1, 12).bfloat16(), scales.bfloat16() + 1, None, torch.qint8, -1
+    )
+    assert described(y) == [(torch.int8, (1, 1, 12))]
+
+
+@pytest.mark.parametrize("dtype", [torch.quint4x2, torch.int32, torch_npu.int4])
+def test_int4_comes_back_in_int32_words(dtype):
+    x = torch.tensor([[-8.0, -1, 0, 1, 2, 3, 4, 7]])
+    assert torch_npu.npu_quantize(x, torch.ones(1), None, dtype, -1, False).tolist() == [
+        [0x743210F8]
+    ]
+    assert described(torch_npu.npu_dynamic_quant(x.half(), dst_type=dtype)[0]) == [
+        (torch.int32, (1, 1))
+    ]
+
+
+def test_dtype_cast_and_its_gradients():
+    assert torch_npu.npu_dtype_cast(torch.tensor([0, 0.5, -1.0]), dtype=torch.int).tolist() == [
+        0,
+        0,
+        -1,
+    ]
+    packed = torch_npu.npu_dtype_cast(torch.tensor([6.0, -6]), torch_npu.float4_e2m1fn_x2)
+    assert (packed.dtype, packed.tolist()) == (torch.uint8, [0xF7])
+    assert torch_npu.npu_dtype_cast(packed, torch.float32, torch_npu.float4_e2m1fn_x2).tolist() == [
+        6,
+        -6,
+    ]
+
+    x = torch.tensor([1.0, -2.5], requires_grad=True)
+    (grad,) = torch.autograd.grad(
+        torch_npu.npu_dtype_cast(x, torch.float16).square().sum(), x, create_graph=True
+    )
+    assert (grad.dtype, grad.tolist()) == (torch.float32, [2, -5])
+    assert torch.autograd.grad(grad.sum(), x)[0].tolist() == [2, 2]
+
+
+def test_trans_quant_param():
+    y = torch_npu.npu_trans_quant_param(torch.randn(16), torch.randn(16), 1)
+    assert described(y) == [(torch.int64, (16,))]
+    assert torch_npu.npu_trans_quant_param(torch.tensor([0.1])).item() == 0x40003DCCC000
+
+
+def test_kronecker_quant():
+    ones = [torch.ones(shape, dtype=torch.float16) for shape in [(16, 7, 16), (7, 7), (16, 16)]]
+    y, scale = torch_npu.npu_kronecker_quant(*ones)
+    assert described(y, scale) == [(torch.int32, (16, 7, 2)), (torch.float32, (16,))]
+    assert (y == 0x77777777).all() and (scale == 16).all()
+    assert (torch_npu.npu_kronecker_quant(*ones, 0.5)[1] == 8).all()
+    y, scale = torch_npu.npu_kronecker_quant(*ones, dst_dtype=torch_npu.float4_e2m1fn_x2)
+    assert described(y, scale) == [(torch.uint8, (16, 56)), (torch.uint8, (16, 2, 2))]
+
+
+def test_dynamic_operators():
+    y, scale = torch_npu.npu_dynamic_quant(torch.tensor([[0.7261, 0.3726, 0.9126]]).half())
+    assert (y.tolist(), described(scale)) == ([[101, 52, 127]], [(torch.float32, (1,))])
+    smooth = torch.tensor([0.8042, 0.0884, 0.8901]).half()
+    y, _ = torch_npu.npu_dynamic_quant(
+        torch.tensor([[0.668, 0.9492, 0.0845]]).half(), smooth_scales=smooth
+    )
+    assert y.tolist() == [[127, 20, 18]]
+    y, scale = torch_npu.npu_dynamic_block_quant(
+        torch.rand(3, 4).half(), min_scale=0, dst_type=1, row_block_size=1, col_block_size=128
+    )
+    assert described(y, scale) == [(torch.int8, (3, 4)), (torch.float32, (3, 1))]
+
+    x = torch.full((2, 96), 7.0)
+    y, scale = torch_npu.npu_dynamic_mx_quant(x)
+    assert described(y, scale) == [(torch.uint8, (2, 48)), (torch.uint8, (2, 2, 2))]
+    assert scale[0].flatten().tolist() == [127, 127, 127, 0]
+    assert torch_npu.npu_dynamic_mx_quant(x, scale_alg=2)[1][0, 0, 0] == 128
+    y, scale = torch_npu.npu_dynamic_mx_quant(x * 70, dst_type=torch.float8_e4m3fn, scale_alg=1)
+    assert (y.dtype, scale[0, 0, 0]) == (torch.float8_e4m3fn, 128)
+
+
+@pytest.mark.parametrize(
+    ("call", "argument", "value"),
+    [
+        (torch_npu.npu_dynamic_quant, "group_index", torch.tensor([1, 2])),
+        (torch_npu.npu_dynamic_quant, "quant_mode", "perchannel"),
+        (torch_npu.npu_dynamic_quant, "dst_type_max", 15.0),
+        (torch_npu.npu_dynamic_quant, "dst_type", 1000),
+        (torch_npu.npu_dynamic_block_quant, "min_scale", 0.5),
+        (torch_npu.npu_dynamic_block_quant, "round_mode", "hybrid"),
+        (torch_npu.npu_dynamic_mx_quant, "axis", 0),
+        (torch_npu.npu_dynamic_mx_quant, "round_mode", "floor"),
+        (torch_npu.npu_dynamic_mx_quant, "block_size", 64),
+        (torch_npu.npu_dynamic_mx_quant, "scale_alg", 1),
+        (torch_npu.npu_dynamic_mx_quant, "dst_type_max", 7.0),
+        (torch_npu.npu_dynamic_mx_quant, "max_low_bound", 1e-6),
+    ],
+)
+def test_what_is_not_offered_is_refused_by_name(call, argument, value):
+    with pytest.raises(RequestError, match=f"^{argument} is "):
+        call(torch.ones(2, 64), **{argument: value})
+
+
+def test_a_private_server_ends_even_with_a_killed_process(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("t")
+    script = (
+        "import torch, quantd.npu as npu\n"
+        "print(npu.npu_dtype_cast(torch.tensor([2.5]), torch.int8).item(), flush=True)\n"
+        "input()"
+    )
+    environment = os.environ | {
+        "PATH": f"{program('quantd').parent}:{os.environ['PATH']}",
+        "TMPDIR": str(folder),
+        "QUANTD_SERVER": "",
+        "QUANTD_TOKEN_FILE": "meant-for-another-server",
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as python:
+        assert python.stdout.readline() == b"2\n"
+        (private,) = folder.glob("quantd-*")
+        assert private.stat().st_mode & 0o077 == 0
+        python.send_signal(signal.SIGKILL)
+    # The folder goes only once the server has.
+    deadline = time.monotonic() + 60
+    while private.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_the_client_needs_no_torch(quantd):
+    script = (
+        "import sys, quantd\n"
+        f"print(quantd.Client('{quantd}').dynamic_quant([1, -2]).y, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"[  64 -127] False\n"
