@@ -26,7 +26,7 @@ struct SharedSlab {
 
 void TakeParts(SharedSlab& shared, int worker) {
   for (int64_t part = shared.started++; part < shared.parts; part = shared.started++) {
-    if (!shared.failed) {
+    if (!shared.failed && !shared.slab.is_abandoned()) {
       const int64_t skipped = part * shared.part_units;
       const int64_t units = std::min(shared.part_units, shared.slab.num_units - skipped);
       absl::Status status = shared.run(

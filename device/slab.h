@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/cord.h"
@@ -18,6 +20,10 @@ struct Slab {
   absl::InlinedVector<absl::Cord, 3> inputs;
   // Uninitialized, of any alignment. A device writes every byte.
   absl::InlinedVector<Buffer, 2> outputs;
+  // Set once nobody will read the outputs. A device may then skip what is left, and report success.
+  std::shared_ptr<const std::atomic<bool>> abandoned;
+
+  bool is_abandoned() const { return abandoned != nullptr && *abandoned; }
 };
 
 // Returns the part of `slab` that holds `num_units` units from `first_unit`, which counts from the

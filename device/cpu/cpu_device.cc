@@ -73,9 +73,11 @@ class CpuKernel final : public Kernel {
   static void TakeParts(const CpuKernel* kernel, SharedSlab& shared) {
     for (int64_t part = shared.started++; part < shared.parts; part = shared.started++) {
       const int64_t skipped = part * shared.part_units;
-      kernel->Compute(PartOf(shared.slab, kernel->launch_->partition,
-                             shared.slab.first_unit + skipped,
-                             std::min(shared.part_units, shared.slab.num_units - skipped)));
+      if (!shared.slab.is_abandoned()) {
+        kernel->Compute(PartOf(shared.slab, kernel->launch_->partition,
+                               shared.slab.first_unit + skipped,
+                               std::min(shared.part_units, shared.slab.num_units - skipped)));
+      }
       if (++shared.finished == shared.parts) {
         shared.slab = {};
         std::exchange(shared.done, nullptr)(absl::OkStatus());

@@ -77,6 +77,7 @@ absl::StatusOr<std::shared_ptr<Kernel>> Placement::KernelFor(Candidate& candidat
 }
 
 void Placement::Run(Attempt attempt) {
+  if (attempt.slab.is_abandoned()) return attempt.done(absl::CancelledError());
   Candidate* candidate = Choose(attempt);
   if (candidate == nullptr) return attempt.done(attempt.failure);
   const absl::StatusOr<Member::Epoch> epoch = candidate->member->BeginSlab();

@@ -64,6 +64,8 @@ class Job {
                                                     const Window& window, DevicePool& pool,
                                                     MemoryBudget& budget, JobOptions options);
 
+  ~Job() { shared_->abandoned = true; }
+
   const PlannedRequest& planned() const { return planned_; }
 
   // While this is true the job has no memory: wait for on_progress, or destroy it.
@@ -110,6 +112,7 @@ class Job {
 
     Reservation reservation;
     const std::function<void()> on_progress;
+    std::atomic<bool> abandoned = false;
   };
 
   Job(const Request& request, PlannedRequest planned, const Window& window, DevicePool& pool,

@@ -21,7 +21,10 @@ int64_t MemoryBudget::queue_length() const {
 }
 
 void MemoryBudget::ServeQueue(std::unique_lock<std::mutex> lock) {
-  std::list<Waiter> granted;
+  // A request that is told may finish at once, and so come back here. Only the outermost call tells
+  // them, or a long queue would overflow the stack.
+  thread_local std::list<Waiter> granted;
+  const bool is_outermost = granted.empty();
   while (!queue_.empty() && Fits(queue_.front().bytes)) {
     const Waiter& next = queue_.front();
     reserved_ += next.bytes;
@@ -31,7 +34,7 @@ void MemoryBudget::ServeQueue(std::unique_lock<std::mutex> lock) {
     granted.splice(granted.end(), queue_, queue_.begin());
   }
   lock.unlock();
-  for (const Waiter& waiter : granted) waiter.on_granted();
+  for (; is_outermost && !granted.empty(); granted.pop_front()) granted.front().on_granted();
 }
 
 Reservation::~Reservation() {
