@@ -1,5 +1,6 @@
 #include "server/rpc/flags.h"
 
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -33,7 +34,13 @@ void AddSize(CLI::App& app, const char* name, int64_t& bytes, int64_t least, int
 void AddSeconds(CLI::App& app, const char* name, absl::Duration& time, double least,
                 const char* help) {
   app.add_option_function<double>(
-         name, [&time](double seconds) { time = absl::Seconds(seconds); }, help)
+         name,
+         [name, &time](double seconds) {
+           if (std::isnan(seconds))
+             throw CLI::ValidationError(name, "nan is not a number of seconds");
+           time = absl::Seconds(seconds);
+         },
+         help)
       ->check(CLI::Range(least, kMostSeconds).description(""))
       ->type_name("SECONDS")
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(time)));

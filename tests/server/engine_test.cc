@@ -1,9 +1,14 @@
 #include "server/engine/engine.h"
 
+#include <unistd.h>
+
+#include <fstream>
 #include <random>
 
 #include "base/status_macros.h"
 #include "gtest/gtest.h"
+#include "server/engine/patience.h"
+#include "tests/support/progress.h"
 #include "tests/support/scripted_device.h"
 #include "tests/support/status_matchers.h"
 
@@ -212,6 +217,48 @@ TEST_F(EngineTest, ACancelledJobKeepsItsMemoryUntilItsSlabsEnd) {
   EXPECT_EQ(engine_->budget().reserved_bytes(), 0);
 }
 
+TEST_F(EngineTest, ACancelledJobsSlabsAreMarkedAndNotRetried) {
+  std::vector<bool> abandoned;
+  flaky_->script.before = [&](const Launch&, const Slab& slab) {
+    abandoned.push_back(slab.is_abandoned());
+    return absl::UnimplementedError("no");
+  };
+  auto job = Start(1000);
+  ASSERT_TRUE(IsOk(FeedUnits(*job, 2 * kSlabUnits)));
+  flaky_->Release();
+  job.reset();
+  flaky_->Release();
+  EXPECT_EQ(abandoned, std::vector({false, true}));
+  EXPECT_EQ(steady_->held(), 1);
+}
+
+TEST_F(EngineTest, AQueuedJobStartsWhenMemoryIsFreed) {
+  std::vector<std::unique_ptr<Job>> jobs(4);
+  for (auto& job : jobs) job = Start(1000);
+  int wakes = 0;
+  const JobOptions options = {.on_progress = [&] { ++wakes; }, .may_queue = true};
+  const auto job = engine_->Start(SwapRequest(1000), options).value();
+  EXPECT_TRUE(job->queued());
+  jobs.pop_back();
+  EXPECT_FALSE(job->queued());
+  EXPECT_EQ(wakes, 1);
+}
+
+TEST_F(EngineTest, AnAdmittedJobTakesItsUsualMessagesWhileOthersHoldTheRest) {
+  const auto job = Start(1000, {.intake = {.message_bytes = 400}});
+  Reservation others(engine_->budget());
+  ASSERT_TRUE(IsOk(others.Resize(kBudget - engine_->budget().reserved_bytes())));
+  EXPECT_TRUE(IsOk(job->Feed("a", Units(150, 0))));
+  EXPECT_TRUE(Fails(job->Feed("a", Units(150, 0)), kUnavailable, "try again"));
+}
+
+TEST_F(EngineTest, ASmallChunkDoesNotKeepTheTransportsBuffer) {
+  const auto job = Start(1000);
+  const auto buffer = std::make_shared<std::string>(1000, 'x');
+  ASSERT_TRUE(IsOk(job->Feed("a", absl::MakeCordFromExternal(*buffer, [buffer] {}))));
+  EXPECT_EQ(buffer.use_count(), 1);
+}
+
 TEST_F(EngineTest, ReportsASlabThatEveryDeviceFails) {
   flaky_->script.before = steady_->script.before = [](const Launch&, const Slab&) {
     return absl::InternalError("trap");
@@ -222,6 +269,102 @@ TEST_F(EngineTest, ReportsASlabThatEveryDeviceFails) {
   steady_->Release();
   EXPECT_TRUE(Fails(job->TakeResult(), kUnavailable,
                     "swap: no device could finish the work; npu:0: trap; cpu: trap"));
+}
+
+TEST(MemoryBudget, ServesItsQueueInOrderExceptForTinyRequests) {
+  MemoryBudget budget(10240);
+  std::string granted;
+  const auto acquire = [&](char name, int64_t bytes) {
+    auto reservation = std::make_unique<Reservation>(budget);
+    EXPECT_TRUE(IsOk(reservation->Acquire(bytes, 0, [&granted, name] { granted += name; })));
+    return reservation;
+  };
+  auto running = acquire('r', 6000);
+  auto leaver = acquire('l', 9000);
+  const auto behind = acquire('b', 1000);
+  const auto large = acquire('L', 9000);
+  EXPECT_TRUE(behind->queued());
+  EXPECT_FALSE(acquire('t', 10)->queued());
+  EXPECT_EQ(budget.queue_length(), 3);
+  leaver.reset();
+  EXPECT_EQ(granted, "b");
+  running.reset();
+  EXPECT_EQ(granted, "bL");
+  EXPECT_EQ(budget.reserved_bytes(), 10000);
+}
+
+TEST(MemoryBudget, QueuesNeitherWhatCannotFitNorMoreThanItHasRoomFor) {
+  MemoryBudget budget(100);
+  Reservation running(budget), first(budget), second(budget);
+  ASSERT_TRUE(IsOk(running.Resize(100)));
+  EXPECT_TRUE(Fails(first.Acquire(101, 0, [] {}), kResourceExhausted, "budget is 100 B"));
+  EXPECT_TRUE(IsOk(first.Acquire(50, MemoryBudget::kQueueBytes, [] {})));
+  EXPECT_TRUE(Fails(second.Acquire(50, 1, [] {}), kUnavailable, "try again"));
+}
+
+TEST(MemoryBudget, ALongQueueOfRequestsThatFinishAtOnceDrains) {
+  MemoryBudget budget(1);
+  std::vector<std::optional<Reservation>> line(100'000);
+  for (std::optional<Reservation>& one : line)
+    ASSERT_TRUE(IsOk(one.emplace(budget).Acquire(1, 0, [&one] { one.reset(); })));
+  line.front().reset();
+  EXPECT_EQ(budget.queue_length(), 0);
+  EXPECT_EQ(budget.reserved_bytes(), 0);
+}
+
+TEST(MemoryBudget, IsNeverOverdrawnByManyThreads) {
+  MemoryBudget budget(100);
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&budget] {
+      for (int i = 0; i < 500; ++i) {
+        const auto granted = std::make_shared<Progress>();
+        Reservation reservation(budget);
+        ASSERT_TRUE(IsOk(reservation.Acquire(20 + i % 50, 1, [granted] { granted->Signal(); })));
+        if (i % 3 > 0 && reservation.queued()) granted->Wait();
+        ASSERT_LE(budget.reserved_bytes(), 100);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(budget.reserved_bytes(), 0);
+}
+
+TEST(MemoryLimit, IsTheLowestOfTheMachineAndTheControlGroups) {
+  namespace fs = std::filesystem;
+  const fs::path root = absl::StrCat(testing::TempDir(), "quantd-cgroups-", getpid());
+  const auto write = [&root](const char* path, const char* text) {
+    fs::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  const int64_t machine = MemoryLimit(root);
+  write("proc/self/cgroup", "0::/pod/container\n");
+  write("sys/fs/cgroup/pod/container/memory.max", "max\n");
+  EXPECT_EQ(MemoryLimit(root), machine);
+  write("sys/fs/cgroup/pod/memory.max", "5000\n");
+  EXPECT_EQ(MemoryLimit(root), 5000);
+  write("proc/self/cgroup", "5:cpu:/\n4:memory:/seen/only/by/the/host\n0::/\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(MemoryLimit(root), 7000);
+  fs::remove_all(root);
+}
+
+TEST(Patience, RunsOutForAStallOrACrawlAndCannotBeSavedUp) {
+  const auto seconds_borne = [](int64_t head_start, int64_t bytes_per_second) {
+    Patience patience(absl::Seconds(30), 1000);
+    patience.Earn(head_start);
+    patience.Spend(absl::ZeroDuration());
+    int seconds = 1;
+    for (; seconds < 1000; ++seconds) {
+      patience.Earn(bytes_per_second);
+      if (!patience.Spend(absl::Seconds(1))) break;
+    }
+    return seconds;
+  };
+  EXPECT_EQ(seconds_borne(0, 0), 30);
+  EXPECT_EQ(seconds_borne(kGiB, 0), 30);
+  EXPECT_EQ(seconds_borne(0, 500), 60);
+  EXPECT_EQ(seconds_borne(0, 1000), 1000);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // A real server, over each transport: through the client library, and through a generated stub.
 #include "server/rpc/server.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <thread>
@@ -13,6 +14,7 @@
 #include "server/engine/engine.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
+#include "tests/server/calls.h"
 #include "tests/support/scripted_device.h"
 #include "tests/support/status_matchers.h"
 
@@ -21,58 +23,8 @@ namespace {
 
 using enum absl::StatusCode;
 
-constexpr int64_t kEndless = int64_t{1} << 40;
-
-Call CallOf(const OpCall& op_call) {
-  Call call = {.op = op_call.op, .attributes = op_call.attributes};
-  for (const auto& [name, tensor] : op_call.inputs)
-    call.inputs.push_back(Input::FromTensor(name, tensor));
-  return call;
-}
-
-// The first message of a call whose output is its input.
-v1::RunRequest Copying(int64_t bytes) {
-  v1::RunRequest request;
-  request.mutable_call()->set_op("dtype_cast");
-  *request.mutable_call()->add_inputs() = ToProto(NamedSpec{"x", {DType::kUint8, {bytes}}});
-  (*request.mutable_call()->mutable_attributes())["dtype"].set_string_value("uint8");
-  return request;
-}
-
-v1::RunRequest WithChunk(v1::RunRequest request, const std::string& data,
-                         const std::string& tensor = "x") {
-  v1::Chunk& chunk = *request.add_chunks();
-  chunk.set_tensor(tensor);
-  chunk.set_data(data);
-  return request;
-}
-
-// An input of zeros that counts what is read of it.
-Call EndlessCall(int64_t& bytes_read) {
-  const auto read = [&bytes_read](int64_t /*offset*/, int64_t size) {
-    bytes_read += size;
-    return absl::Cord(std::string(size, 0));
-  };
-  return {"dtype_cast", {{"x", {DType::kUint8, {kEndless}}, read}}, {{"dtype", "int8"}}};
-}
-
-class FunctionSink final : public OutputSink {
- public:
-  explicit FunctionSink(std::function<absl::Status(int64_t end)> on_write)
-      : on_write_(std::move(on_write)) {}
-  absl::Status Open(absl::Span<const NamedSpec> /*outputs*/) override { return absl::OkStatus(); }
-  absl::Status Write(size_t /*output*/, int64_t offset, absl::Cord bytes) override {
-    return on_write_(offset + static_cast<int64_t>(bytes.size()));
-  }
-
- private:
-  std::function<absl::Status(int64_t)> on_write_;
-};
-
 class ServerTest : public testing::TestWithParam<std::string> {
  protected:
-  using Stream = grpc::ClientReaderWriter<v1::RunRequest, v1::RunResponse>;
-
   ServerTest() {
     Devices devices;
     devices.push_back(MakeCpuDevice(2));
@@ -140,6 +92,41 @@ TEST_P(ServerTest, EveryOperatorGivesTheEnginesBytesToConcurrentCallers) {
       }
     });
   }
+}
+
+TEST_P(ServerTest, NoReplyDependsOnWhatMemoryHeldBefore) {
+  const auto run = [this](const OpCall& call, int residue) {
+    mallopt(M_PERTURB, residue);
+    const absl::StatusOr<RunResult> result = client().Run(CallOf(call));
+    mallopt(M_PERTURB, 0);
+    return result.value().outputs;
+  };
+  // Each of these has padding, skipped tokens or a tail.
+  for (const Calls& calls : {QuantizeNz(), MxQuantTails(), FlatQuantGroupLists()}) {
+    for (const OpCall& call : calls)
+      EXPECT_TRUE(IsOk(MatchBytes(call, run(call, 0x11), run(call, 0xEE))));
+  }
+}
+
+TEST_P(ServerTest, AMessageMarkedLastNeedsNoHalfClose) {
+  for (const std::string data : {"abc", "ab"}) {
+    grpc::ClientContext context;
+    const std::unique_ptr<Stream> stream = Open(context);
+    v1::RunRequest request = WithChunk(Copying(3), data);
+    request.set_last(true);
+    stream->Write(request);
+    for (v1::RunResponse response; stream->Read(&response);) {
+    }
+    EXPECT_EQ(stream->Finish().ok(), data.size() == 3);
+  }
+}
+
+TEST_P(ServerTest, RefusesLargeParameters) {
+  int64_t bytes_read = 0;
+  Call call = EndlessCall(bytes_read);
+  call.attributes["dtype"] = std::string(kMiB, 'x');
+  EXPECT_TRUE(Fails(client().Run(call), kInvalidArgument, "64.0 KiB"));
+  EXPECT_TRUE(Fails(client().Infer(call), kInvalidArgument, "64.0 KiB"));
 }
 
 TEST_P(ServerTest, ASmallCallIsOneMessageEachWay) {
@@ -332,7 +319,8 @@ TEST(Server, SaysWhyItCannotStart) {
 
 TEST(Client, NamesTheAddressThatItCannotReach) {
   const std::string address = absl::StrCat("unix:", testing::TempDir(), "no-quantd-here");
-  EXPECT_TRUE(Fails(Client(address).ListOps(), kUnavailable, "cannot reach quantd at '" + address));
+  EXPECT_TRUE(Fails(Client::Connect(address, {.retry = {.max_retries = 0}})->ListOps(),
+                    kUnavailable, "cannot reach quantd at '" + address));
 }
 
 }  // namespace

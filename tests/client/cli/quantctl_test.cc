@@ -12,9 +12,11 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/files/tensor_source.h"
 #include "client/cli/progress_bar.h"
+#include "server/engine/engine.h"
 #include "server/rpc/server.h"
 #include "tests/client/cli/run_quantctl.h"
 #include "tests/client/cli/sample_files.h"
+#include "tests/support/scripted_device.h"
 
 namespace quantd::cli {
 namespace {
@@ -249,13 +251,53 @@ TEST_F(QuantctlTest, PrintsHelpAndVersion) {
 TEST_F(QuantctlTest, TheFlagOverridesTheEnvironmentsServer) {
   const std::string address = "unix:" + directory_ / "nobody";
   setenv("QUANTD_SERVER", address.c_str(), 1);
-  const Outcome outcome = Quantctl("ops");
+  const Outcome outcome = Quantctl("ops --retries 0");
   EXPECT_EQ(outcome.status, kExitFailed);
   EXPECT_THAT(outcome.err, HasSubstr("cannot reach quantd at '" + address + "'"));
   EXPECT_EQ(Quantctl("inspect x.npy").status, kExitDone);
 
   const auto server = Server::Start({.listen = {"unix:" + directory_ / "socket"}}).value();
   EXPECT_EQ(Quantctl("ops --server " + server->addresses().front()).status, kExitDone);
+}
+
+TEST_F(QuantctlTest, ATokenComesFromAFlagOrTheEnvironmentAndHealthNeedsNone) {
+  directory_.Write("token", "secret\n");
+  const auto server =
+      Server::Start(
+          {.listen = {"127.0.0.1:0"}, .devices = {"cpu"}, .security = {.token_file = "token"}})
+          .value();
+  server_flag_ = "--server " + server->addresses().front() + " ";
+  EXPECT_THAT(Quantctl("ops").err, HasSubstr("needs a token"));
+  EXPECT_EQ(Quantctl("ops --token-file token").status, kExitDone);
+  setenv("QUANTCTL_TOKEN_FILE", "token", 1);
+  EXPECT_EQ(Quantctl("ops").status, kExitDone);
+  EXPECT_THAT(Quantctl("ops --token-file missing").err, HasSubstr("cannot read the token file"));
+  unsetenv("QUANTCTL_TOKEN_FILE");
+
+  EXPECT_EQ(Output("health"), "serving\n");
+  server->DropReadiness();
+  EXPECT_EQ(Quantctl("health").status, kExitFailed);
+  EXPECT_EQ(Output("health liveness"), "serving\n");
+}
+
+TEST_F(QuantctlTest, ARunThatFailsLateIsRepeatedIntoTheSameFile) {
+  constexpr int64_t kBytes = 24 * kMiB;
+  std::string bytes(kBytes, 0);
+  for (int64_t i = 0; i < kBytes; i += 4093) bytes[i] = static_cast<char>(i);
+  directory_.Write("large.npy", Npy("|u1", absl::StrCat(kBytes, ","), bytes));
+  int attempts = 0;
+  Devices devices;
+  test::AddScripted(devices, "cpu").script.before = [&](const Launch&, const Slab& slab) {
+    if (slab.first_unit == 0) ++attempts;
+    const bool fails = attempts == 1 && slab.first_unit * kSpanElements >= kBytes - kMiB;
+    return fails ? absl::ResourceExhaustedError("no memory") : absl::OkStatus();
+  };
+  const auto server =
+      Server::Start({.listen = {"127.0.0.1:0"}}, std::make_unique<Engine>(std::move(devices)))
+          .value();
+  Output("run dtype_cast x=large.npy --dtype uint8 -o out --server " + server->addresses().front());
+  EXPECT_EQ(attempts, 2);
+  EXPECT_TRUE(Result().second == bytes);
 }
 
 TEST_F(QuantctlTest, ALostResultIsAFailure) {
