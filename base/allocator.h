@@ -6,4 +6,7 @@ namespace quantd {
 // system, and faulting them in again costs more than quantizing them. For main to call.
 void KeepFreedMemory();
 
+// Gives freed memory back to the system.
+void ReturnFreedMemory();
+
 }  // namespace quantd

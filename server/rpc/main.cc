@@ -1,5 +1,6 @@
 // quantd: the service as a program.
 #include <csignal>
+#include <ctime>
 #include <string>
 
 #include "base/allocator.h"
@@ -48,6 +49,16 @@ void Announce(const Server& server) {
     Log(LogLevel::kInfo, "listening on %s", address);
 }
 
+// Meanwhile, whenever the process has been all but idle, it gives back what its last load took.
+void AwaitSignal(const sigset_t& signals) {
+  constexpr timespec kInterval = {.tv_sec = 5};
+  constexpr std::clock_t kIdleProcessorTime = CLOCKS_PER_SEC / 20;
+  for (std::clock_t before = std::clock(); sigtimedwait(&signals, nullptr, &kInterval) < 0;
+       before = std::clock()) {
+    if (std::clock() - before < kIdleProcessorTime) ReturnFreedMemory();
+  }
+}
+
 int Serve(const Settings& settings) {
   SetLogLevel(settings.log_level);
   SetLogFormat(settings.log_format);
@@ -62,8 +73,7 @@ int Serve(const Settings& settings) {
   }
   Announce(**server);
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
+  AwaitSignal(stop_signals);
   (*server)->DropReadiness();
   Log(LogLevel::kInfo, "stopping");
   const timespec delay = absl::ToTimespec(settings.drain_delay);
