@@ -3,5 +3,5 @@ quantd_library(quantd_cuda_kernels
   LINKS CUDA::cudart_static)
 
 quantd_library(quantd_cuda
-  SOURCES cuda_device.cc gpu.cc lane.cc program.cc
+  SOURCES cuda_device.cc enqueue.cc gpu.cc lane.cc residents.cc routing.cc
   LINKS quantd_cuda_kernels quantd_device)

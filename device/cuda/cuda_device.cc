@@ -13,7 +13,7 @@
 #include "base/status_macros.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/lane.h"
-#include "device/cuda/program.h"
+#include "device/cuda/routing.h"
 #include "device/run_in_parts.h"
 #include "device/worker_pool.h"
 
@@ -40,7 +40,7 @@ class CudaDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   MemoryUse memory_use() const override { return {gpu_->reserved_bytes(), total_bytes_}; }
-  absl::Status Claim(const Launch& launch) const override { return Program::Claim(launch); }
+  absl::Status Claim(const Launch& launch) const override { return cuda::Claim(launch); }
   absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override;
 
   // Succeeds once hung work has ended. After an error that CUDA calls sticky, only a new process
@@ -90,14 +90,14 @@ class CudaDevice final : public Device {
 class CudaKernel final : public Kernel {
  public:
   CudaKernel(CudaDevice& device, std::shared_ptr<const Launch> launch)
-      : device_(device), launch_(std::move(launch)), program_(*launch_) {}
+      : device_(device), launch_(std::move(launch)) {}
 
   void Submit(Slab slab, Done done) override {
     device_.Submit(
         launch_->partition, std::move(slab),
         [this](Lane& lane, const Slab& part) -> absl::Status {
           QUANTD_ASSIGN_OR_RETURN(const DeviceArrays residents, ResidentsThrough(lane));
-          return lane.Run(program_, residents, part);
+          return lane.Run(*launch_, residents, part);
         },
         std::move(done));
   }
@@ -107,7 +107,7 @@ class CudaKernel final : public Kernel {
   absl::StatusOr<DeviceArrays> ResidentsThrough(Lane& lane) {
     const std::lock_guard lock(mutex_);
     if (!residents_ || absl::IsResourceExhausted(residents_->status())) {
-      residents_ = lane.Upload(program_.Residents());
+      residents_ = lane.Upload(ResidentsOf(launch_->computation));
     }
     QUANTD_RETURN_IF_ERROR(residents_->status());
     return (*residents_)->arrays;
@@ -115,7 +115,6 @@ class CudaKernel final : public Kernel {
 
   CudaDevice& device_;
   const std::shared_ptr<const Launch> launch_;
-  const Program program_;
   std::mutex mutex_;
   std::optional<absl::StatusOr<Residents>> residents_;
 };

@@ -35,11 +35,6 @@ float PaddedElement(const std::vector<float>& matrix, int64_t size, int64_t row,
 
 }  // namespace
 
-FlatTiling GeneralTiling(const FlatQuant& flat) {
-  return {static_cast<int>(CeilDiv(flat.rows, kStep)),
-          static_cast<int>(CeilDiv(flat.columns, kStripColumns))};
-}
-
 std::optional<FlatTiling> FusedTiling(const FlatQuant& flat) {
   if (flat.right.empty()) return std::nullopt;
   for (const FlatTiling& tiling : kFusedTilings) {
@@ -48,6 +43,12 @@ std::optional<FlatTiling> FusedTiling(const FlatQuant& flat) {
     if (fits) return tiling;
   }
   return std::nullopt;
+}
+
+FlatTiling TilingOf(const FlatQuant& flat) {
+  return FusedTiling(flat).value_or(
+      FlatTiling{static_cast<int>(CeilDiv(flat.rows, kStep)),
+                 static_cast<int>(CeilDiv(flat.columns, kStripColumns))});
 }
 
 std::vector<Fragment> PackLeft(const FlatQuant& flat, FlatTiling tiling) {

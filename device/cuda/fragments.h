@@ -38,7 +38,8 @@ inline constexpr auto kFusedTilings = std::to_array<FlatTiling>({{4, 2}, {4, 4},
 
 // The smallest of kFusedTilings that can run `flat`, if any can.
 std::optional<FlatTiling> FusedTiling(const FlatQuant& flat);
-FlatTiling GeneralTiling(const FlatQuant& flat);
+// That, or else the smallest of all.
+FlatTiling TilingOf(const FlatQuant& flat);
 
 // The column of its strip that a warp computes at `position`. The instruction gives a lane two
 // neighbours from each run of eight positions; this order makes those four pairs one chunk.

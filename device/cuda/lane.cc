@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/math.h"
 #include "base/status_macros.h"
+#include "device/cuda/routing.h"
 
 namespace quantd::cuda {
 namespace {
@@ -39,8 +40,9 @@ class Lane::Layout {
 
   DeviceArrays At(uint8_t* base) const {
     DeviceArrays arrays = {};
-    for (size_t i = 0; i < arrays.size(); ++i)
-      arrays[i] = sizes_[i] > 0 ? base + starts_[i] : nullptr;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (sizes_[i] > 0) arrays[i] = base + starts_[i];
+    }
     return arrays;
   }
 
@@ -73,8 +75,9 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Open(const Gpu& gpu, int64_t staging
 Lane::~Lane() {
   workspace_.reset();
   // Freeing pinned memory waits for the GPU without a limit, so a hung one keeps it.
-  if (pinned_ != nullptr && Wait().ok())
+  if (pinned_ != nullptr && Wait().ok()) {
     LogIfFailed(cudaFreeHost(pinned_), "freeing pinned memory");
+  }
   LogIfFailed(cudaStreamDestroy(stream_), "destroying a stream");
 }
 
@@ -89,19 +92,20 @@ absl::StatusOr<Residents> Lane::Upload(const HostArrays& residents) {
   return Residents{memory, layout.At(memory.get())};
 }
 
-absl::Status Lane::Run(const Program& program, const DeviceArrays& residents, const Slab& slab) {
+absl::Status Lane::Run(const Launch& launch, const DeviceArrays& residents, const Slab& slab) {
   const Layout inputs(slab.inputs);
   const Layout outputs(slab.outputs);
   if (outputs.bytes() == 0) return absl::OkStatus();
   QUANTD_RETURN_IF_ERROR(MakeReady());
   DeviceMemory memory = workspace_;
-  const int64_t bytes = inputs.bytes() + outputs.bytes() + program.ScratchBytes(slab.num_units);
+  const int64_t bytes =
+      inputs.bytes() + outputs.bytes() + ScratchBytes(launch.computation, slab.num_units);
   if (bytes > kWorkspacePerStagingByte * staging_bytes_) {
     QUANTD_ASSIGN_OR_RETURN(memory, gpu_.Allocate(bytes, stream_));
   }
   // Working straight on the staging memory saves two copies, and their start-up time on the bus.
-  const bool direct =
-      program.SuitsHostMemory() && std::max(inputs.bytes(), outputs.bytes()) <= staging_bytes_;
+  const bool direct = SuitsHostMemory(launch.computation) &&
+                      std::max(inputs.bytes(), outputs.bytes()) <= staging_bytes_;
   uint8_t* const source = direct ? outbox() : memory.get();
   uint8_t* const target = direct ? inbox() : memory.get() + inputs.bytes();
   const DeviceSlab on_device = {.first_unit = slab.first_unit,
@@ -111,7 +115,7 @@ absl::Status Lane::Run(const Program& program, const DeviceArrays& residents, co
                                 .outputs = outputs.At(target),
                                 .scratch = memory.get() + inputs.bytes() + outputs.bytes()};
   QUANTD_RETURN_IF_ERROR(Send(slab.inputs, inputs, source));
-  QUANTD_RETURN_IF_ERROR(Check(program.Enqueue(on_device, stream_), "launching a kernel"));
+  QUANTD_RETURN_IF_ERROR(Check(EnqueueSlab(launch, on_device, stream_), "launching a kernel"));
   return Receive(target, outputs, slab.outputs);
 }
 

@@ -8,13 +8,14 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "device/cuda/enqueue.h"
 #include "device/cuda/gpu.h"
-#include "device/cuda/program.h"
+#include "device/cuda/residents.h"
 #include "device/slab.h"
 
 namespace quantd::cuda {
 
-// A program's resident inputs on the GPU.
+// A launch's resident inputs on the GPU.
 struct Residents {
   DeviceMemory memory;
   DeviceArrays arrays = {};
@@ -34,7 +35,7 @@ class Lane {
   // The result must not outlive the lane.
   absl::StatusOr<Residents> Upload(const HostArrays& residents);
 
-  absl::Status Run(const Program& program, const DeviceArrays& residents, const Slab& slab);
+  absl::Status Run(const Launch& launch, const DeviceArrays& residents, const Slab& slab);
 
   // Waits until the stream is idle, or the timeout has passed. Thread-safe.
   absl::Status Wait() const;

@@ -3,7 +3,7 @@ quantd_library(quantd_cuda_test_support
   LINKS quantd_cuda quantd_test_support)
 
 quantd_test(cuda_host_test
-  SOURCES indexing_test.cc program_test.cc
+  SOURCES indexing_test.cc planning_test.cc
   LINKS quantd_cuda_test_support)
 
 quantd_test(cuda_gpu_test

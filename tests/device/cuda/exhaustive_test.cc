@@ -30,7 +30,7 @@ uint64_t Counted(const Count& count) {
 
 uint64_t DifferentWords(const OpCall& tiled_call, const OpCall& general_call) {
   const OnGpu tiled(tiled_call);
-  const OnGpu general(general_call, cuda::Program::Kernels::kGeneral);
+  const OnGpu general(general_call, cuda::Kernels::kGeneral);
   return Counted([&](uint64_t* different) {
     for (int64_t first = 0; first < int64_t{1} << 32; first += kBatch) {
       for (const OnGpu* run : {&tiled, &general}) {

@@ -6,6 +6,8 @@
 
 #include "absl/algorithm/container.h"
 #include "device/cuda/gpu.h"
+#include "device/cuda/residents.h"
+#include "device/cuda/routing.h"
 #include "ops/registry.h"
 #include "tensor/buffer.h"
 
@@ -42,11 +44,10 @@ Plan PlanOf(const OpCall& call) {
   return std::move(plan);
 }
 
-OnGpu::OnGpu(const OpCall& call, cuda::Program::Kernels kernels)
-    : plan_(PlanOf(call)), program_(plan_.launch, kernels) {
-  Require(cuda::Program::Claim(plan_.launch));
+OnGpu::OnGpu(const OpCall& call, cuda::Kernels kernels) : plan_(PlanOf(call)), kernels_(kernels) {
+  Require(cuda::Claim(plan_.launch));
   slab_.num_units = plan_.launch.partition.units;
-  const cuda::HostArrays residents = program_.Residents();
+  const cuda::HostArrays residents = cuda::ResidentsOf(plan_.launch.computation);
   for (size_t i = 0; i < residents.size(); ++i) {
     slab_.residents[i] = Keep(static_cast<int64_t>(residents[i].size()), residents[i]);
   }
@@ -59,7 +60,7 @@ OnGpu::OnGpu(const OpCall& call, cuda::Program::Kernels kernels)
     slab_.outputs[i] = Keep(plan_.outputs[i].num_bytes(), {});
     bytes_moved_ += plan_.outputs[i].num_bytes();
   }
-  slab_.scratch = Keep(program_.ScratchBytes(slab_.num_units), {});
+  slab_.scratch = Keep(cuda::ScratchBytes(plan_.launch.computation, slab_.num_units), {});
   Require(cudaDeviceSynchronize());
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "device/cuda/program.h"
+#include "device/cuda/enqueue.h"
 #include "ops/op.h"
 #include "tests/support/run_op.h"
 
@@ -32,10 +32,11 @@ Plan PlanOf(const OpCall& call);
 class OnGpu {
  public:
   // A sliced input that has too few bytes is filled by repeating them. The outputs start poisoned.
-  explicit OnGpu(const OpCall& call,
-                 cuda::Program::Kernels kernels = cuda::Program::Kernels::kFastest);
+  explicit OnGpu(const OpCall& call, cuda::Kernels kernels = cuda::Kernels::kFastest);
 
-  void Enqueue(cudaStream_t stream = nullptr) const { Require(program_.Enqueue(slab_, stream)); }
+  void Enqueue(cudaStream_t stream = nullptr) const {
+    Require(cuda::EnqueueSlab(plan_.launch, slab_, stream, kernels_));
+  }
 
   const cuda::DeviceSlab& slab() const { return slab_; }
   const std::vector<TensorSpec>& outputs() const { return plan_.outputs; }
@@ -48,7 +49,7 @@ class OnGpu {
   uint8_t* Keep(int64_t bytes, const absl::Cord& pattern);
 
   const Plan plan_;
-  const cuda::Program program_;
+  const cuda::Kernels kernels_;
   cuda::DeviceSlab slab_;
   int64_t bytes_moved_ = 0;
   std::vector<std::shared_ptr<uint8_t>> memory_;

@@ -1,11 +1,10 @@
 // What the CUDA device decides and prepares without a GPU.
-#include "device/cuda/program.h"
-
 #include <cstdlib>
 #include <numeric>
 
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/fragments.h"
+#include "device/cuda/routing.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/device/cuda/on_gpu.h"
@@ -22,9 +21,9 @@ TEST(OpenCudaDevices, SaysWhyThereAreNone) {
   EXPECT_THAT(std::string(status.message()), HasSubstr("CUDA"));
 }
 
-TEST(Program, DeclinesWithTheReason) {
+TEST(Claim, DeclinesWithTheReason) {
   const auto refusal = [](const test::OpCall& call) {
-    return Program::Claim(test::PlanOf(call).launch).ToString();
+    return Claim(test::PlanOf(call).launch).ToString();
   };
   EXPECT_EQ(refusal({"dtype_cast", {{"x", {{DType::kFloat16, {kGiB, 8}}}}}, {{"dtype", "int8"}}}),
             "OK");
@@ -62,7 +61,7 @@ float ElementOf(const std::vector<Fragment>& packed, int steps, int row, int col
 
 TEST(Fragments, HoldTheMatricesPaddedWithZeros) {
   const FlatQuant flat = Flat(19, 38);
-  const FlatTiling tiling = GeneralTiling(flat);
+  const FlatTiling tiling = TilingOf(flat);
   const std::vector<Fragment> left = PackLeft(flat, tiling);
   const std::vector<Fragment> right = PackRight(flat, tiling);
   for (int i = 0; i < 32; ++i) {

@@ -1,188 +1,17 @@
-#include "device/cuda/program.h"
+#include "device/cuda/enqueue.h"
 
 #include <algorithm>
-#include <numeric>
-#include <optional>
-#include <utility>
 #include <variant>
-#include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "base/text.h"
 #include "device/cuda/kernels.h"
+#include "device/cuda/residents.h"
+#include "device/cuda/routing.h"
 #include "device/scalar_rules.h"
-#include "tensor/buffer.h"
 
 namespace quantd::cuda {
 namespace {
 
 using Grain = ScaleMap::Grain;
-
-// The first two residents are the computation's own.
-constexpr int kTablesResident = 2;
-
-// Even in four bits, such a unit is within kMaxSlabElements.
-constexpr int64_t kMaxUnitBytes = kMaxSlabElements / 2;
-
-// ---- What is claimed
-
-std::optional<NzAxis> AxisOf(const NzShape& shape, const ChannelScales& channels) {
-  const auto is = [&](int64_t inner, int64_t count) {
-    return channels.inner == inner && std::ssize(channels.scales) == count;
-  };
-  if (channels.scales.size() <= 1) return NzAxis::kNone;
-  if (is(1, shape.columns)) return NzAxis::kColumns;
-  if (is(shape.columns, shape.rows)) return NzAxis::kRows;
-  if (is(shape.rows * shape.columns, shape.experts)) return NzAxis::kExperts;
-  return std::nullopt;
-}
-
-absl::Status ClaimChannels(const ChannelScales& channels) {
-  if (std::ssize(channels.scales) <= kMaxSlabElements) return absl::OkStatus();
-  return absl::UnimplementedError(absl::StrCat("CUDA takes at most ", kMaxSlabElements, " scales"));
-}
-
-absl::Status ClaimOf(const Quantize& c) {
-  if (c.nz && !AxisOf(*c.nz, c.channels)) {
-    return absl::UnimplementedError("CUDA takes NZ scales along one whole axis only");
-  }
-  return ClaimChannels(c.channels);
-}
-
-absl::Status ClaimOf(const Convert& c) {
-  if (IsFloatInput(c.x)) return absl::OkStatus();
-  return absl::UnimplementedError(
-      absl::StrCat("CUDA casts from float32, float16 and bfloat16, but not from ", NameOf(c.x)));
-}
-
-absl::Status ClaimOf(const ChannelDequantize& c) { return ClaimChannels(c.channels); }
-absl::Status ClaimOf(const auto& /*computation*/) { return absl::OkStatus(); }
-
-// ---- Which kernels run
-
-// Enough for the widest vocabulary, at 4 MiB with the zero points.
-constexpr int64_t kMaxUnrolledScales = int64_t{1} << 19;
-
-// Scales whose pattern is short and does not line up with chunks are written out for each element,
-// until it does. Returns for how many, or 0.
-template <class C>
-int64_t UnrolledScales(const C& c, bool tuned) {
-  if constexpr (std::same_as<C, Quantize>) {
-    if (c.nz) return 0;
-  }
-  const int64_t count = std::ssize(c.channels.scales);
-  if (!tuned || c.elements == 0 ||
-      ScaleMap::ForChannels(c.channels.inner, count, 0).grain != Grain::kElement)
-    return 0;
-  const int64_t length = std::lcm(c.channels.inner * count, int64_t{kChunkElements});
-  return length <= std::min(c.elements, kMaxUnrolledScales) ? length : 0;
-}
-
-template <class C>
-ScaleMap MapOf(const C& c, int64_t first_unit, bool tuned) {
-  if constexpr (requires { c.grid.block_rows; }) {
-    return ScaleMap::ForBlocks(c.grid, first_unit);
-  } else if constexpr (requires { c.grid; }) {
-    return ScaleMap::ForMx(c.grid, first_unit);
-  } else {
-    if constexpr (std::same_as<C, Quantize>) {
-      if (c.nz) return ScaleMap::ForNz(*c.nz, *AxisOf(*c.nz, c.channels), first_unit);
-    }
-    const int64_t first = first_unit * kSpanElements;
-    const int64_t unrolled = UnrolledScales(c, tuned);
-    return unrolled > 0
-               ? ScaleMap::ForChannels(1, unrolled, first)
-               : ScaleMap::ForChannels(c.channels.inner, std::ssize(c.channels.scales), first);
-  }
-}
-
-bool HasOnePassKernel(const BlockGrid& grid, DType y) {
-  return Teams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
-}
-
-bool HasOnePassKernel(const MxGrid& grid, DType y) {
-  return grid.columns % MxGrid::kBlock == 0 && Includes(TiledMxFormats{}, y);
-}
-
-std::optional<FlatTiling> FusedTilingIf(bool tuned, const FlatQuant& c) {
-  return tuned ? FusedTiling(c) : std::nullopt;
-}
-
-template <class C>
-bool SuitsHostMemory(const C& c) {
-  if constexpr (std::same_as<C, Convert> || std::same_as<C, PackScales>) {
-    return true;
-  } else if constexpr (std::same_as<C, FlatQuant>) {
-    return false;  // Its codes leave in runs of 16 bytes.
-  } else if constexpr (std::same_as<C, BlockQuantize>) {
-    // Eight neighbours in a row read a whole cache line.
-    return HasOnePassKernel(c.grid, c.y) && Teams(c.grid).size().value() >= 8 &&
-           c.grid.block_columns >= 8 * int64_t{kChunkElements};
-  } else if constexpr (std::same_as<C, MxQuantize>) {
-    return HasOnePassKernel(c.grid, c.y);
-  } else {
-    const Grain grain = MapOf(c, 0, /*tuned=*/true).grain;
-    return grain == Grain::kChunk || grain == Grain::kColumn;
-  }
-}
-
-// ---- Resident inputs
-
-const HiFloat8Tables& Tables() {
-  static const HiFloat8Tables tables = [] {
-    HiFloat8Tables made;
-    for (uint32_t key = 0; key < made.codes.size(); ++key) {
-      const float value = scalar::AsFloats(key << (32 - HiFloat8Tables::kKeyBits));
-      made.codes[key] = scalar::Encode(HiFloat8{}, value);
-    }
-    for (uint32_t code = 0; code < made.values.size(); ++code) {
-      made.values[code] = scalar::Cast<false>(BFloat16{}, scalar::Decode(HiFloat8{}, code));
-    }
-    return made;
-  }();
-  return tables;
-}
-
-absl::Cord ToCord(const std::vector<float>& values) {
-  return Borrow(values.data(), std::ssize(values) * int64_t{sizeof(float)});
-}
-
-template <class T>
-absl::Cord ToCord(std::vector<T>&& values) {
-  const absl::string_view bytes(reinterpret_cast<const char*>(values.data()),
-                                values.size() * sizeof(T));
-  return absl::MakeCordFromExternal(bytes, [owner = std::move(values)] {});
-}
-
-absl::Cord ChannelTable(const std::vector<float>& values, int64_t inner, int64_t unrolled) {
-  if (unrolled == 0 || values.empty()) return ToCord(values);
-  std::vector<float> table(unrolled);
-  for (int64_t i = 0; i < unrolled; ++i) table[i] = values[i / inner % values.size()];
-  return ToCord(std::move(table));
-}
-
-template <class C>
-HostArrays ResidentsOf(const C& c, bool tuned) {
-  HostArrays residents;
-  if constexpr (requires { c.channels; }) {
-    const int64_t unrolled = UnrolledScales(c, tuned);
-    residents = {ChannelTable(c.channels.scales, c.channels.inner, unrolled),
-                 ChannelTable(c.channels.zero_points, c.channels.inner, unrolled)};
-  } else if constexpr (std::same_as<C, PackScales>) {
-    return {ToCord(c.scales), ToCord(c.offsets)};
-  } else if constexpr (std::same_as<C, BlockQuantize>) {
-    residents = {ToCord(c.smooth_scales)};
-  } else if constexpr (std::same_as<C, FlatQuant>) {
-    const FlatTiling tiling = FusedTilingIf(tuned, c).value_or(GeneralTiling(c));
-    residents = {ToCord(PackLeft(c, tiling)), ToCord(PackRight(c, tiling))};
-  }
-  if constexpr (requires { c.x; }) {
-    if (c.x == DType::kHiFloat8 || c.y == DType::kHiFloat8) {
-      residents[kTablesResident] = Borrow(&Tables(), sizeof(HiFloat8Tables));
-    }
-  }
-  return residents;
-}
 
 // ---- Scratch memory: a float for each block that takes several passes, after FlatQuant's u
 
@@ -196,21 +25,19 @@ int64_t TransformedBytes(const FlatQuant& c, int64_t tokens) {
   return RoundUp(BytesOf(TransformedType(c), tokens * c.rows * c.columns), kArrayAlignment);
 }
 
-int64_t ScratchOf(const BlockQuantize& c, int64_t bands, bool /*tuned*/) {
+int64_t ScratchOf(const BlockQuantize& c, int64_t bands) {
   return FloatBytes(bands * c.grid.blocks_per_band);
 }
 
-int64_t ScratchOf(const MxQuantize& /*c*/, int64_t pairs, bool /*tuned*/) {
-  return FloatBytes(2 * pairs);
-}
+int64_t ScratchOf(const MxQuantize& /*c*/, int64_t pairs) { return FloatBytes(2 * pairs); }
 
-int64_t ScratchOf(const FlatQuant& c, int64_t tokens, bool tuned) {
-  if (FusedTilingIf(tuned, c)) return 0;
+int64_t ScratchOf(const FlatQuant& c, int64_t tokens) {
+  if (FusedTiling(c)) return 0;
   return TransformedBytes(c, tokens) +
          FloatBytes(tokens * 2 * CeilDiv(c.rows * c.columns, MxGrid::kPair));
 }
 
-int64_t ScratchOf(const auto& /*computation*/, int64_t /*units*/, bool /*tuned*/) { return 0; }
+int64_t ScratchOf(const auto& /*computation*/, int64_t /*units*/) { return 0; }
 
 // ---- Enqueuing
 
@@ -274,14 +101,14 @@ class Enqueuer {
     Operands operands = OperandsOf(c);
     operands.scales = {slab_.inputs[1], c.scales};
     if (c.zero_points) operands.zero_points = {slab_.inputs[2], *c.zero_points};
-    operands.map = MapOf(c, slab_.first_unit, tuned_);
+    operands.map = MapOf(c, slab_.first_unit);
     return Dequantize(operands);
   }
 
   cudaError_t operator()(const MxDequantize& c) const {
     Operands operands = OperandsOf(c);
     operands.scales = {slab_.inputs[1], DType::kFloat8E8M0};
-    operands.map = MapOf(c, slab_.first_unit, tuned_);
+    operands.map = MapOf(c, slab_.first_unit);
     return Dequantize(operands);
   }
 
@@ -309,7 +136,7 @@ class Enqueuer {
     Operands operands = OperandsOf(c);
     operands.scales = {slab_.residents[0], DType::kFloat32};
     operands.zero_points = {slab_.residents[1], DType::kFloat32};
-    operands.map = MapOf(c, slab_.first_unit, tuned_);
+    operands.map = MapOf(c, slab_.first_unit);
     return operands;
   }
 
@@ -372,17 +199,16 @@ class Enqueuer {
     const bool mx = c.y == DType::kFloat4E2M1;
     const ScaleRule rule =
         mx ? MxRule(c.y, c.dst_type_max) : ScaleRule{ScaleRule::Kind::kFlatQuant, c.clip_ratio};
-    const std::optional<FlatTiling> fused = FusedTilingIf(tuned_, c);
     FlatOperands flat = {.x = {slab_.inputs[0], c.x},
                          .y = {slab_.outputs[0], c.y},
                          .scales = {slab_.outputs[1], mx ? DType::kFloat8E8M0 : DType::kFloat32},
                          .tokens = static_cast<uint32_t>(tokens),
                          .rows = static_cast<uint32_t>(c.rows),
                          .columns = static_cast<uint32_t>(c.columns),
-                         .tiling = fused.value_or(GeneralTiling(c)),
+                         .tiling = TilingOf(c),
                          .left = reinterpret_cast<const Fragment*>(slab_.residents[0]),
                          .right = reinterpret_cast<const Fragment*>(slab_.residents[1])};
-    if (fused) return FlatQuantFused(flat, rule, stream_);
+    if (FusedTiling(c)) return FlatQuantFused(flat, rule, stream_);
 
     // With u in scratch memory, each token is a row to quantize.
     const int64_t width = c.rows * c.columns;
@@ -410,34 +236,14 @@ class Enqueuer {
 
 }  // namespace
 
-absl::Status Program::Claim(const Launch& launch) {
-  const Partition& partition = launch.partition;
-  const int64_t unit_bytes = std::max(partition.unit_input_bytes(), partition.unit_output_bytes());
-  if (unit_bytes > kMaxUnitBytes) {
-    return absl::UnimplementedError(absl::StrCat("CUDA takes rows and bands of at most ",
-                                                 FormatBytes(kMaxUnitBytes), ", but these have ",
-                                                 FormatBytes(unit_bytes)));
-  }
-  return std::visit([](const auto& c) { return ClaimOf(c); }, launch.computation);
+int64_t ScratchBytes(const Computation& computation, int64_t num_units) {
+  return std::visit([&](const auto& c) { return ScratchOf(c, num_units); }, computation);
 }
 
-HostArrays Program::Residents() const {
-  return std::visit([&](const auto& c) { return ResidentsOf(c, tuned_); }, launch_.computation);
-}
-
-int64_t Program::ScratchBytes(int64_t num_units) const {
-  return std::visit([&](const auto& c) { return ScratchOf(c, num_units, tuned_); },
-                    launch_.computation);
-}
-
-bool Program::SuitsHostMemory() const {
-  return tuned_ &&
-         std::visit([](const auto& c) { return cuda::SuitsHostMemory(c); }, launch_.computation);
-}
-
-cudaError_t Program::Enqueue(const DeviceSlab& slab, cudaStream_t stream) const {
-  if (launch_.partition.unit_output_bytes() == 0) return cudaSuccess;
-  return std::visit(Enqueuer(launch_.partition, slab, tuned_, stream), launch_.computation);
+cudaError_t EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
+                        Kernels kernels) {
+  return std::visit(Enqueuer(launch.partition, slab, kernels == Kernels::kFastest, stream),
+                    launch.computation);
 }
 
 }  // namespace quantd::cuda

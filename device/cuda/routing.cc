@@ -1,0 +1,136 @@
+#include "device/cuda/routing.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "device/cuda/kernels.h"
+
+namespace quantd::cuda {
+namespace {
+
+using Grain = ScaleMap::Grain;
+
+// Even in four bits, such a unit is within kMaxSlabElements.
+constexpr int64_t kMaxUnitBytes = kMaxSlabElements / 2;
+
+// Enough for the widest vocabulary, at 4 MiB with the zero points.
+constexpr int64_t kMaxUnrolledScales = int64_t{1} << 19;
+
+std::optional<NzAxis> AxisOf(const NzShape& shape, const ChannelScales& channels) {
+  const auto is = [&](int64_t inner, int64_t count) {
+    return channels.inner == inner && std::ssize(channels.scales) == count;
+  };
+  if (channels.scales.size() <= 1) return NzAxis::kNone;
+  if (is(1, shape.columns)) return NzAxis::kColumns;
+  if (is(shape.columns, shape.rows)) return NzAxis::kRows;
+  if (is(shape.rows * shape.columns, shape.experts)) return NzAxis::kExperts;
+  return std::nullopt;
+}
+
+absl::Status ClaimChannels(const ChannelScales& channels) {
+  if (std::ssize(channels.scales) <= kMaxSlabElements) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat("CUDA takes at most ", kMaxSlabElements, " scales"));
+}
+
+absl::Status ClaimOf(const Quantize& c) {
+  if (c.nz && !AxisOf(*c.nz, c.channels)) {
+    return absl::UnimplementedError("CUDA takes NZ scales along one whole axis only");
+  }
+  return ClaimChannels(c.channels);
+}
+
+absl::Status ClaimOf(const Convert& c) {
+  if (IsFloatInput(c.x)) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrCat("CUDA casts from float32, float16 and bfloat16, but not from ", NameOf(c.x)));
+}
+
+absl::Status ClaimOf(const ChannelDequantize& c) { return ClaimChannels(c.channels); }
+absl::Status ClaimOf(const auto& /*computation*/) { return absl::OkStatus(); }
+
+int64_t UnrolledLength(const ChannelScales& channels, int64_t elements) {
+  const int64_t count = std::ssize(channels.scales);
+  if (elements == 0 || ScaleMap::ForChannels(channels.inner, count, 0).grain != Grain::kElement) {
+    return 0;
+  }
+  const int64_t length = std::lcm(channels.inner * count, int64_t{kChunkElements});
+  return length <= std::min(elements, kMaxUnrolledScales) ? length : 0;
+}
+
+ScaleMap MapOfChannels(const ChannelScales& channels, int64_t unrolled, int64_t first_span) {
+  const int64_t first = first_span * kSpanElements;
+  if (unrolled > 0) return ScaleMap::ForChannels(1, unrolled, first);
+  return ScaleMap::ForChannels(channels.inner, std::ssize(channels.scales), first);
+}
+
+bool TouchesLongRuns(const Convert& /*c*/) { return true; }
+bool TouchesLongRuns(const PackScales& /*c*/) { return true; }
+bool TouchesLongRuns(const MxQuantize& c) { return HasOnePassKernel(c.grid, c.y); }
+// Its codes leave 16 bytes at a time.
+bool TouchesLongRuns(const FlatQuant& /*c*/) { return false; }
+
+bool TouchesLongRuns(const BlockQuantize& c) {
+  constexpr int64_t kLanes = 8;  // So many neighbours in a row read a whole cache line.
+  return HasOnePassKernel(c.grid, c.y) && Teams(c.grid).size().value() >= kLanes &&
+         c.grid.block_columns >= kLanes * kChunkElements;
+}
+
+bool TouchesLongRuns(const auto& with_given_scales) {
+  const Grain grain = MapOf(with_given_scales, 0).grain;
+  return grain == Grain::kChunk || grain == Grain::kColumn;
+}
+
+}  // namespace
+
+absl::Status Claim(const Launch& launch) {
+  const Partition& partition = launch.partition;
+  const int64_t unit_bytes = std::max(partition.unit_input_bytes(), partition.unit_output_bytes());
+  if (unit_bytes > kMaxUnitBytes) {
+    return absl::UnimplementedError(absl::StrCat("CUDA takes rows and bands of at most ",
+                                                 FormatBytes(kMaxUnitBytes), ", but these have ",
+                                                 FormatBytes(unit_bytes)));
+  }
+  return std::visit([](const auto& c) { return ClaimOf(c); }, launch.computation);
+}
+
+int64_t UnrolledScales(const Quantize& c) {
+  return c.nz ? 0 : UnrolledLength(c.channels, c.elements);
+}
+int64_t UnrolledScales(const ChannelDequantize& c) {
+  return UnrolledLength(c.channels, c.elements);
+}
+
+ScaleMap MapOf(const Quantize& c, int64_t first_unit) {
+  if (c.nz) return ScaleMap::ForNz(*c.nz, *AxisOf(*c.nz, c.channels), first_unit);
+  return MapOfChannels(c.channels, UnrolledScales(c), first_unit);
+}
+
+ScaleMap MapOf(const ChannelDequantize& c, int64_t first_unit) {
+  return MapOfChannels(c.channels, UnrolledScales(c), first_unit);
+}
+
+ScaleMap MapOf(const BlockDequantize& c, int64_t first_unit) {
+  return ScaleMap::ForBlocks(c.grid, first_unit);
+}
+
+ScaleMap MapOf(const MxDequantize& c, int64_t first_unit) {
+  return ScaleMap::ForMx(c.grid, first_unit);
+}
+
+bool HasOnePassKernel(const BlockGrid& grid, DType y) {
+  return Teams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
+}
+
+bool HasOnePassKernel(const MxGrid& grid, DType y) {
+  return grid.columns % MxGrid::kBlock == 0 && Includes(TiledMxFormats{}, y);
+}
+
+bool SuitsHostMemory(const Computation& computation) {
+  return std::visit([](const auto& c) { return TouchesLongRuns(c); }, computation);
+}
+
+}  // namespace quantd::cuda
