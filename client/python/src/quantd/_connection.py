@@ -16,7 +16,7 @@ from quantd._protocol import REQUEST_ID_TRAILER, RUN_METHOD
 
 File = str | os.PathLike[str]
 Result = TypeVar("Result")
-# Starts a Run stream on an iterator of serialized requests.
+# Starts a Run stream on one serialized request, or on an iterator of them.
 StartRun = Callable[[Any], Any]
 
 _FIRST_BACKOFF_SECONDS = 0.05
@@ -97,9 +97,7 @@ class Connection:
             else grpc.insecure_channel(target, options)
             for target in targets
         ]
-        self._runs = itertools.cycle(
-            [channel.stream_stream(RUN_METHOD) for channel in self._channels]
-        )
+        self._turns = itertools.cycle(self._channels)
 
     def close(self) -> None:
         for channel in self._channels:
@@ -115,7 +113,10 @@ class Connection:
             return None if deadline is None else deadline - time.monotonic()
 
         def start(requests: Any) -> Any:
-            return next(self._runs)(requests, timeout=remaining(), metadata=self._metadata)
+            channel = next(self._turns)
+            # They are the same on the wire, but gRPC starts a thread for an iterator.
+            method = channel.unary_stream if isinstance(requests, bytes) else channel.stream_stream
+            return method(RUN_METHOD)(requests, timeout=remaining(), metadata=self._metadata)
 
         backoff = _FIRST_BACKOFF_SECONDS
         while True:

@@ -14,15 +14,18 @@ from quantd._transfers import CHUNK_BYTES, Transfer, choose_transfer
 
 def _requests(
     call: Any, inputs: Mapping[str, Wire], chosen: queue.SimpleQueue[Transfer | None]
-) -> Iterator[bytes]:
+) -> bytes | Iterator[bytes]:
     """A small call is one message. A large one waits for the plan, which says how to send it."""
-    if sum(len(wire.data) for wire in inputs.values()) <= CHUNK_BYTES:
-        chunks = [(name, wire.data) for name, wire in inputs.items()]
-        yield encode_request(RunRequest(call=call, last=True), chunks)
-        return
-    yield encode_request(RunRequest(call=call), [])
-    if transfer := chosen.get():
-        yield from transfer.requests()
+
+    def in_turn() -> Iterator[bytes]:
+        yield encode_request(RunRequest(call=call), [])
+        if transfer := chosen.get():
+            yield from transfer.requests()
+
+    if sum(len(wire.data) for wire in inputs.values()) > CHUNK_BYTES:
+        return in_turn()
+    chunks = [(name, wire.data) for name, wire in inputs.items()]
+    return encode_request(RunRequest(call=call, last=True), chunks)
 
 
 def run_stream(
