@@ -86,6 +86,8 @@ class Client {
   static absl::StatusOr<Client> Connect(const std::string& addresses, const ClientOptions& options);
   // Connects with the default options. If that fails, each call returns the error.
   explicit Client(const std::string& addresses);
+  // On an in-process channel the server may read an input after a failed call has returned, so its
+  // Cords must own their bytes, not Borrow them.
   explicit Client(std::shared_ptr<grpc::Channel> channel, RetryOptions retry = {.max_retries = 0});
 
   // Streams the results to `sink`. They are complete and right only if this returns OK.

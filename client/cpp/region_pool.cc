@@ -69,4 +69,9 @@ void RegionPool::Return(std::unique_ptr<Region> region) {
   if (idle_.size() < kMostIdleRegions) idle_.push_back(std::move(region));
 }
 
+void RegionPool::Clear() {
+  const std::lock_guard lock(mutex_);
+  idle_.clear();
+}
+
 }  // namespace quantd

@@ -33,6 +33,8 @@ class RegionPool {
   std::unique_ptr<Region> Take();
   // Only after a call that succeeded: after any other, the server may still be writing to it.
   void Return(std::unique_ptr<Region> region);
+  // Gives the idle regions back to the server's budget.
+  void Clear();
 
  private:
   const std::string address_;

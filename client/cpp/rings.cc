@@ -27,8 +27,9 @@ std::optional<Rings> Rings::For(const v1::Plan& plan, const std::vector<Input>& 
   Rings rings;
   rings.main_input_ = main->name;
   rings.main_bytes_ = main->spec.num_bytes();
-  rings.growth_ =
-      static_cast<double>(BitsOf(outputs->front().spec.dtype)) / BitsOf(main->spec.dtype);
+  // From the sizes and not the dtypes, since input_dtype can make a byte two elements.
+  rings.growth_ = static_cast<double>(outputs->front().spec.num_bytes()) /
+                  static_cast<double>(rings.main_bytes_);
   const auto most = static_cast<uint64_t>(RegionPool::kRegionBytes / (1 + rings.growth_));
   rings.input_ring_ = std::min(static_cast<int64_t>(std::bit_floor(most)), kLargestInputRing);
   rings.output_ring_ = static_cast<int64_t>(static_cast<double>(rings.input_ring_) * rings.growth_);

@@ -53,6 +53,8 @@ class Stream {
     if (outcome.ok() && rings_) regions_->Return(std::move(*rings_).TakeRegion());
     if (outcome.ok()) return {receiver_.Close()};
     const absl::Status status = FromGrpc(outcome);
+    // This client's own idle regions may be what keeps the server busy.
+    if (absl::IsUnavailable(status) && regions_ != nullptr) regions_->Clear();
     return {status, IsTransient(status, context_) && receiver_.Rewind()};
   }
 

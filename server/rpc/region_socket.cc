@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <chrono>
@@ -18,6 +19,11 @@ namespace {
 // Each takes a descriptor, and gRPC needs the rest.
 constexpr size_t kMostConnections = 256;
 constexpr std::chrono::milliseconds kPauseWithoutDescriptors(100);
+
+ino_t FileAt(const sockaddr_un& address) {
+  struct stat file = {};
+  return stat(address.sun_path, &file) == 0 ? file.st_ino : 0;
+}
 
 bool IsOwnUser(const Descriptor& socket) {
   ucred peer = {};
@@ -47,13 +53,14 @@ absl::StatusOr<std::unique_ptr<RegionSocket>> RegionSocket::Open(const std::stri
 RegionSocket::RegionSocket(const sockaddr_un& address, Descriptor listener, Regions& regions,
                            bool own_user_only)
     : address_(address),
+      file_(FileAt(address)),
       listener_(std::move(listener)),
       regions_(regions),
       own_user_only_(own_user_only),
       thread_(&RegionSocket::Serve, this) {}
 
 RegionSocket::~RegionSocket() {
-  unlink(address_.sun_path);
+  if (FileAt(address_) == file_) unlink(address_.sun_path);
   shutdown(listener_.get(), SHUT_RDWR);
   thread_.join();
   for (const Connection& connection : connections_) regions_.Remove(connection.handle);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/types.h>
 #include <sys/un.h>
 
 #include <list>
@@ -36,6 +37,7 @@ class RegionSocket {
   bool Register(Connection& connection);
 
   const sockaddr_un address_;
+  const ino_t file_;  // Tells the socket from a successor's of the same name.
   const Descriptor listener_;
   Regions& regions_;
   const bool own_user_only_;

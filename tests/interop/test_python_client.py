@@ -182,6 +182,14 @@ def test_arrays_in_shared_memory_are_not_copied_and_results_are_never_overwritte
         assert regions_mapped() == before + 3
 
 
+def test_a_clients_idle_region_does_not_keep_its_next_call_out(socket_folder):
+    x = normal(4096, 2048).astype(ml_dtypes.bfloat16)
+    flags = ["--memory-budget=64MiB", "--queue-timeout=0.1"]
+    with serving(f"unix:{socket_folder}/small", *flags) as address, Client(address) as client:
+        client.dynamic_quant(x)
+        assert np.array_equal(client.dtype_cast(x, dtype=np.float16), x.astype(np.float16))
+
+
 def test_shared_arrays_need_a_unix_socket_and_room(quantd, local):
     with pytest.raises(RequestError, match="not unix:PATH"):
         Client(quantd).empty((2,), np.int8)

@@ -13,7 +13,9 @@ import numpy as np
 from quantd._errors import error_for
 
 _REGISTRATION_SECONDS = 1.0
-_MOST_IDLE_REGIONS = 4
+# Idle regions count against the server's budget.
+_MOST_IDLE_REGIONS = 8
+_MOST_IDLE_BYTES = 256 << 20
 
 
 def _address_of(data: Any) -> int:
@@ -90,6 +92,8 @@ class RegionPool:
         with self._lock:
             self._idle.append(region)
             del self._idle[:-_MOST_IDLE_REGIONS]
+            while sum(len(idle.memory) for idle in self._idle) > _MOST_IDLE_BYTES:
+                del self._idle[0]
 
     def lend(self, region: Region, size: int) -> Any:
         """Returns bytes of the region, which comes back when the last view of them is gone."""

@@ -4,6 +4,8 @@ import queue
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import grpc
+
 from quantd._arrays import Wire
 from quantd._connection import StartRun
 from quantd._errors import error_for
@@ -42,6 +44,11 @@ def run_stream(
                 chosen.put(transfer)
             for chunk in reply.chunks:
                 transfer.receive(chunk)
+    except grpc.RpcError as failure:
+        # This client's own idle regions may be what keeps the server busy.
+        if regions is not None and failure.code() == grpc.StatusCode.UNAVAILABLE:
+            regions.clear()
+        raise
     finally:
         # After an error or Ctrl-C, these free the server and the thread that writes.
         replies.cancel()
