@@ -8,6 +8,9 @@
 namespace quantd {
 namespace {
 
+// A scale, and its code or its zero point.
+constexpr int64_t kScratchBytesPerBlock = 8;
+
 // Units of one size.
 Slicing Even(DType dtype, int64_t unit_elements) {
   const int64_t bytes = BytesOf(dtype, unit_elements);
@@ -60,15 +63,19 @@ Partition Split(const FlatQuant& c) {
 }
 
 Partition Split(const BlockQuantize& c) {
+  // Whether a row is smoothed is not known until its factors are bound.
+  const int64_t smoothed = c.grid.block_rows == 1 ? c.grid.columns : 0;
   return {c.grid.batches * c.grid.bands_per_batch(),
           {Bands(c.x, c.grid)},
-          {Bands(c.y, c.grid), Even(c.scale, c.grid.blocks_per_band)}};
+          {Bands(c.y, c.grid), Even(c.scale, c.grid.blocks_per_band)},
+          kScratchBytesPerBlock * c.grid.blocks_per_band + BytesOf(DType::kFloat32, smoothed)};
 }
 
 Partition Split(const BlockDequantize& c) {
   Partition partition = {c.grid.batches * c.grid.bands_per_batch(),
                          {Bands(c.x, c.grid), Even(c.scales, c.grid.blocks_per_band)},
-                         {Bands(c.y, c.grid)}};
+                         {Bands(c.y, c.grid)},
+                         kScratchBytesPerBlock * c.grid.blocks_per_band};
   if (c.zero_points) partition.inputs.push_back(Even(*c.zero_points, c.grid.blocks_per_band));
   return partition;
 }

@@ -31,6 +31,8 @@ struct Partition {
   int64_t units = 0;  // None if every output is empty.
   absl::InlinedVector<Slicing, 3> inputs;
   absl::InlinedVector<Slicing, 2> outputs;
+  // The float32 values and codes that computing one unit may hold on the side.
+  int64_t unit_scratch_bytes = 0;
 
   // The most bytes that one unit reads, and writes.
   int64_t unit_input_bytes() const;

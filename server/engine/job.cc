@@ -72,6 +72,11 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
   // Beside the window: the result being sent, and a device's copy of a slab.
   const int64_t units = std::min(partition().units, (window_slabs_ + 2) * slab_units_);
   working_bytes_ += units * (partition().unit_input_bytes() + partition().unit_output_bytes());
+  // A device works on a unit as a whole, so for a large one its copy and its scratch count in full.
+  if (slab_units_ == 1) {
+    working_bytes_ += std::min(partition().units, window_slabs_) *
+                      (partition().unit_input_bytes() + partition().unit_scratch_bytes);
+  }
   working_bytes_ += intake_bytes_;
 }
 

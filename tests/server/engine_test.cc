@@ -210,6 +210,15 @@ TEST_F(EngineTest, TellsTooBigFromBusy) {
   EXPECT_TRUE(IsOk(engine_->Start(SwapRequest(1000), {})));
 }
 
+TEST_F(EngineTest, ALargeUnitReservesItsCopyAndItsScratchToo) {
+  const Request row = {"dequantize",
+                       {{"x", {DType::kInt8, {1, 100}}}, {"scales", {DType::kFloat16, {1, 100}}}},
+                       {{"col_block_size", int64_t{1}}}};
+  const auto job = engine_->Start(row, {}).value();
+  // The input as it came and as gathered, the scales as float32, and the output.
+  EXPECT_GE(engine_->budget().reserved_bytes(), 2 * 300 + 400 + 400);
+}
+
 TEST_F(EngineTest, ACancelledJobKeepsItsMemoryUntilItsSlabsEnd) {
   ASSERT_TRUE(IsOk(FeedUnits(*Start(1000), 2 * kSlabUnits)));
   EXPECT_GT(engine_->budget().reserved_bytes(), 0);
