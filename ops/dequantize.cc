@@ -112,7 +112,8 @@ absl::StatusOr<Plan> PlanDequantize(const Arguments& arguments) {
 
   const bool one_scale = operands.scales.num_elements() == 1;
   if (operands.scales.dtype == DType::kFloat8E8M0) return PlanMx(operands, arguments);
-  if (const auto axis = arguments.Find<int64_t>("axis"); axis && !one_scale) {
+  if (const auto axis = arguments.Find<int64_t>("axis"); axis) {
+    if (one_scale) return PlanChannels(operands, 1);
     QUANTD_ASSIGN_OR_RETURN(const int64_t inner,
                             InnerExtent(operands.x.shape, *axis, operands.scales));
     return PlanChannels(operands, inner);

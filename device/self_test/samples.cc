@@ -92,6 +92,10 @@ class Sampler {
         c.grid = grid;
         samples_.emplace_back(c);
       }
+      BlockQuantize batched = c;
+      batched.grid = Grid(130, 136, 128, 128);
+      batched.grid.batches = 2;
+      samples_.emplace_back(batched);
       // The launch cache overlooks this attribute too.
       BlockQuantize narrowed = c;
       narrowed.dst_type_max = y == DType::kHiFloat8 ? 15 : c.dst_type_max / 2;
@@ -136,6 +140,9 @@ class Sampler {
         c.dst_type_max = 6;
         samples_.emplace_back(c);
         c.active_tokens -= 3;
+        samples_.emplace_back(c);
+        if (y != DType::kFloat4E2M1) continue;
+        c.right.clear();
         samples_.emplace_back(c);
       }
     }

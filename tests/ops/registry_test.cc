@@ -86,6 +86,7 @@ TEST(Registry, InfersOutputs) {
        "scales_dtype=float8_e8m0",
        "y=float32[3, 66]"},
       {"dequantize x:int8:3x4 scales:f32:3 dtype=bf16", "y=bfloat16[3, 4]"},
+      {"dequantize x:int8:1x4 scales:f32:1 axis=0 col_block_size=2", "y=float32[1, 4]"},
   };
   for (const auto& [request, outputs] : cases) {
     const absl::StatusOr<std::string> inferred = Infer(Parse(request));
