@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/checkpoint/model.h"
@@ -173,7 +174,7 @@ TEST_F(CheckpointTest, KnowsWhatToLeaveAlone) {
   const std::string plan =
       Quantize("W8A8 --dry-run --ignore 1.mlp.up_proj --ignore re:.*w2$ --ignore lm_head");
   for (const auto& [module, action] : actions) {
-    EXPECT_THAT(plan, ContainsRegex("\n" + module + " [^\n]*B +" + action + "\n"));
+    EXPECT_THAT(plan, ContainsRegex(absl::StrCat("\n", module, " [^\n]*B +", action, "\n")));
   }
   EXPECT_FALSE(fs::exists("dst"));
 }
