@@ -48,6 +48,7 @@ absl::StatusOr<Gate::Place> Gate::Enter(const grpc::ServerContextBase& context,
   record.id = absl::StrCat(absl::Hex(next_id_++, absl::kZeroPad16));
   QUANTD_ASSIGN_OR_RETURN(record.caller, security_.Authenticate(context));
   const std::lock_guard lock(mutex_);
+  if (draining_) return absl::UnavailableError("the server is stopping; call another replica");
   if (std::ssize(calls_) < limits_.max_calls) return calls_.insert(calls_.end(), std::move(call));
   return absl::UnavailableError(absl::StrFormat(
       "the server is at its limit of %d open calls; try again shortly", limits_.max_calls));
@@ -58,12 +59,19 @@ void Gate::Leave(const grpc::ServerContextBase& context, std::optional<Place> pl
   if (place) {
     const std::lock_guard lock(mutex_);
     calls_.erase(*place);
+    if (draining_ && calls_.empty()) emptied_.notify_all();
   }
   if (metrics_ != nullptr) metrics_->CallEnded(record);
   if (!RequestLog::Wants(record.status)) return;
   record.peer = context.peer();
   record.trace = TraceOf(context);
   log_.Add(std::move(record));
+}
+
+void Gate::Drain(std::chrono::system_clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  draining_ = true;
+  emptied_.wait_until(lock, deadline, [this] { return calls_.empty(); });
 }
 
 void Gate::TickAll() {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -42,6 +44,9 @@ class Gate {
   // Follows every Enter, also one that gave no place.
   void Leave(const grpc::ServerContextBase& context, std::optional<Place> place, CallRecord record);
 
+  // Refuses new calls from now on, and waits until the open ones have left or `deadline` has come.
+  void Drain(std::chrono::system_clock::time_point deadline);
+
  private:
   void TickAll();
 
@@ -52,6 +57,8 @@ class Gate {
   RequestLog log_;
   std::atomic<uint64_t> next_id_;
   std::mutex mutex_;
+  std::condition_variable emptied_;
+  bool draining_ = false;
   std::list<std::weak_ptr<Watched>> calls_;
   Ticker ticker_;
 };

@@ -64,8 +64,13 @@ class GrpcServer final : public Server {
 
   ~GrpcServer() override {
     DropReadiness();
-    if (main_.server)
-      main_.server->Shutdown(absl::ToChronoTime(absl::Now() + options_.grace_period));
+    if (main_.server) {
+      // After Shutdown, gRPC closes a connection as soon as its last reply is written, and the
+      // reset can overtake that reply. Shutting down afterwards begins with a ping, which cannot.
+      const auto deadline = absl::ToChronoTime(absl::Now() + options_.grace_period);
+      gate_->Drain(deadline);
+      main_.server->Shutdown(deadline);
+    }
     if (health_.server) health_.server->Shutdown(std::chrono::system_clock::now());
   }
 

@@ -1,6 +1,7 @@
 // quantd as a process: its flags, its log and its signals.
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -93,6 +94,9 @@ TEST(Program, OnSigtermReadinessDropsAndARunningCallFinishes) {
         EXPECT_EQ(server.WordAfter("info stop"), "ping");
         EXPECT_TRUE(Fails(probe.CheckHealth(), kUnavailable, "the server is stopping"));
         EXPECT_TRUE(IsOk(probe.CheckHealth("liveness")));
+        const Client late = Client::Connect(server.address(), once).value();
+        while (late.ListOps().ok()) std::this_thread::yield();
+        EXPECT_TRUE(Fails(late.ListOps(), kUnavailable, "the server is stopping"));
       }
       return inner(offset, size);
     };
