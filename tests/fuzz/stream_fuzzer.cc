@@ -109,7 +109,7 @@ std::vector<std::string> Fill(const v1::Call& call, absl::string_view data) {
 }
 
 // In a script, 'M' starts a message and 'C' puts the call in it. A digit picks an input, a small
-// letter sends some of it, 'R' the rest of it, and 'S' a surplus byte.
+// letter sends some of it, 'R' the rest of it, and 'S' a surplus byte. 'L' marks the last message.
 Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::string> unsent) {
   Requests requests;
   size_t input = 0;
@@ -117,6 +117,10 @@ Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::s
     if (step == 'M') requests.emplace_back();
     if (step >= '0' && step <= '9') input = step - '0';
     if (requests.empty()) continue;
+    if (step == 'L') {
+      requests.back().set_last(true);
+      break;
+    }
     if (step == 'C') *requests.back().mutable_call() = call;
     const bool is_some = step >= 'a' && step <= 'z';
     if (!is_some && step != 'R' && step != 'S') continue;
@@ -202,6 +206,7 @@ std::string SeedOf(const OpCall& op_call) {
     *call.add_inputs() = ToProto(NamedSpec{name, tensor.spec});
     data += std::string(tensor.bytes);
   }
+  if (data.size() % 3 == 0) script += 'L';
   TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   std::string text;
