@@ -12,6 +12,11 @@ Engine::Engine(Devices devices, const EngineOptions& options, Registry registry)
 
 absl::StatusOr<std::unique_ptr<Job>> Engine::Start(const Request& request, JobOptions options) {
   QUANTD_ASSIGN_OR_RETURN(PlannedRequest planned, registry_.PlanRequest(request));
+  return Start(request, std::move(planned), std::move(options));
+}
+
+absl::StatusOr<std::unique_ptr<Job>> Engine::Start(const Request& request, PlannedRequest planned,
+                                                   JobOptions options) {
   return Job::Admit(request, std::move(planned), window_, pool_, budget_, std::move(options));
 }
 

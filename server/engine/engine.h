@@ -32,6 +32,9 @@ class Engine {
 
   // Checks a request, and admits or queues it. Nothing is allocated for one that fails.
   absl::StatusOr<std::unique_ptr<Job>> Start(const Request& request, JobOptions options);
+  // The same, for a request that the registry has planned.
+  absl::StatusOr<std::unique_ptr<Job>> Start(const Request& request, PlannedRequest planned,
+                                             JobOptions options);
 
  private:
   const Registry registry_;

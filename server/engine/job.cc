@@ -34,16 +34,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Admit(const Request& request, PlannedR
   QUANTD_RETURN_IF_ERROR(pool.CheckPin(options.device));
   std::unique_ptr<Job> job(
       new Job(request, std::move(planned), window, pool, budget, std::move(options)));
-  absl::Status admitted = job->shared_->reservation.Acquire(
-      job->working_bytes_, std::max(job->intake_bytes_, job->options_.intake.received_bytes),
-      job->options_.may_queue ? job->shared_->on_progress : nullptr);
-  if (absl::IsResourceExhausted(admitted)) {
-    admitted = absl::ResourceExhaustedError(
-        absl::StrCat(admitted.message(), "; its smallest piece of work reads ",
-                     FormatBytes(job->partition().unit_input_bytes()),
-                     ", so use shorter rows or smaller blocks, or fewer scales"));
-  }
-  QUANTD_RETURN_IF_ERROR(job->InContext(admitted));
+  QUANTD_RETURN_IF_ERROR(job->InContext(job->Reserve()));
   if (!job->queued()) QUANTD_RETURN_IF_ERROR(job->Advance());
   return job;
 }
@@ -52,7 +43,9 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
          MemoryBudget& budget, JobOptions options)
     : planned_(std::move(planned)),
       pool_(pool),
-      shared_(std::make_shared<Shared>(budget, std::move(options.on_progress))),
+      shared_(std::make_shared<Shared>(
+          options.share ? options.share : std::make_shared<Reservation>(budget),
+          std::move(options.on_progress))),
       options_(std::move(options)),
       slab_units_(partition().UnitsWithin(window.slab_bytes)),
       window_slabs_(SlabsInWindow(window, partition())) {
@@ -77,7 +70,19 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
     working_bytes_ += std::min(partition().units, window_slabs_) *
                       (partition().unit_input_bytes() + partition().unit_scratch_bytes);
   }
-  working_bytes_ += intake_bytes_;
+  working_bytes_ += intake_bytes_ + options_.adapter_bytes;
+}
+
+absl::Status Job::Reserve() {
+  const std::function<void()> on_granted = options_.may_queue ? shared_->on_progress : nullptr;
+  if (options_.share) return options_.share->Resize(working_bytes_, on_granted);
+  const absl::Status status = shared_->reservation->Acquire(
+      working_bytes_, std::max(intake_bytes_, options_.intake.received_bytes), on_granted);
+  if (!absl::IsResourceExhausted(status)) return status;
+  return absl::ResourceExhaustedError(
+      absl::StrCat(status.message(), "; its smallest piece of work reads ",
+                   FormatBytes(partition().unit_input_bytes()),
+                   ", so use shorter rows or smaller blocks, or fewer scales"));
 }
 
 absl::Status Job::InContext(const absl::Status& status) const {
@@ -219,7 +224,7 @@ absl::Status Job::ReserveBacklog() {
   const int64_t covered =
       slab_units_ * partition().unit_input_bytes() + options_.intake.message_bytes;
   const int64_t extra = std::max<int64_t>(backlog - covered, 0);
-  const absl::Status status = shared_->reservation.Resize(working_bytes_ + extra);
+  const absl::Status status = shared_->reservation->Resize(working_bytes_ + extra);
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(
       absl::StrCat(status.message(), ", because ", FormatBytes(backlog),

@@ -49,6 +49,10 @@ struct JobOptions {
   Intake intake;
   // Whether to join the queue when others hold the budget, instead of failing.
   bool may_queue = false;
+  // A granted share that the job resizes instead of taking one, and how much of it the adapter
+  // needs for itself.
+  std::shared_ptr<Reservation> share;
+  int64_t adapter_bytes = 0;
 };
 
 // One request on its way: it cuts the input into slabs as it arrives, and hands their results back
@@ -69,7 +73,7 @@ class Job {
   const PlannedRequest& planned() const { return planned_; }
 
   // While this is true the job has no memory: wait for on_progress, or destroy it.
-  bool queued() const { return shared_->reservation.queued(); }
+  bool queued() const { return shared_->reservation->queued(); }
   // Whether the next result is still on a device.
   bool computing() const { return !window_.empty() && !window_.front()->finished; }
 
@@ -107,10 +111,10 @@ class Job {
 
   // What a running slab needs even after the job is gone.
   struct Shared {
-    Shared(MemoryBudget& budget, std::function<void()> on_progress)
-        : reservation(budget), on_progress(std::move(on_progress)) {}
+    Shared(std::shared_ptr<Reservation> reservation, std::function<void()> on_progress)
+        : reservation(std::move(reservation)), on_progress(std::move(on_progress)) {}
 
-    Reservation reservation;
+    const std::shared_ptr<Reservation> reservation;
     const std::function<void()> on_progress;
     std::atomic<bool> abandoned = false;
   };
@@ -119,6 +123,7 @@ class Job {
       MemoryBudget& budget, JobOptions options);
 
   const Partition& partition() const { return planned_.plan.launch.partition; }
+  absl::Status Reserve();
   absl::Status InContext(const absl::Status& status) const;
   int64_t ReadyUnits() const;
   absl::Status Advance();

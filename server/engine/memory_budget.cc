@@ -29,7 +29,7 @@ void MemoryBudget::ServeQueue(std::unique_lock<std::mutex> lock) {
     const Waiter& next = queue_.front();
     reserved_ += next.bytes;
     held_by_queue_ -= next.held_bytes;
-    next.reservation->bytes_ = next.bytes;
+    next.reservation->bytes_ += next.bytes;
     next.reservation->queued_ = false;
     granted.splice(granted.end(), queue_, queue_.begin());
   }
@@ -65,10 +65,28 @@ absl::Status Reservation::Acquire(int64_t bytes, int64_t held_bytes,
   return absl::OkStatus();
 }
 
-absl::Status Reservation::Resize(int64_t bytes) {
+absl::Status Reservation::Hold(int64_t held_bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  if (!queued_) return absl::OkStatus();
+  const int64_t more = held_bytes - place_->held_bytes;
+  if (more > 0 && budget_.held_by_queue_ + more > MemoryBudget::kQueueBytes)
+    return Refusal(place_->bytes);
+  budget_.held_by_queue_ += more;
+  place_->held_bytes = held_bytes;
+  return absl::OkStatus();
+}
+
+absl::Status Reservation::Resize(int64_t bytes, std::function<void()> on_granted) {
   if (bytes == bytes_) return absl::OkStatus();
   std::unique_lock lock(budget_.mutex_);
-  if (!budget_.Fits(bytes - bytes_)) return Refusal(bytes);
+  if (!budget_.Fits(bytes - bytes_)) {
+    std::list<MemoryBudget::Waiter>& queue = budget_.queue_;
+    const bool another_grows = !queue.empty() && queue.front().reservation->bytes_ > 0;
+    if (bytes > budget_.total_ || !on_granted || another_grows) return Refusal(bytes);
+    place_ = queue.insert(queue.begin(), {this, bytes - bytes_, 0, std::move(on_granted)});
+    queued_ = true;
+    return absl::OkStatus();
+  }
   budget_.reserved_ += bytes - std::exchange(bytes_, bytes);
   budget_.ServeQueue(std::move(lock));
   return absl::OkStatus();

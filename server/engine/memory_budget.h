@@ -30,7 +30,7 @@ class MemoryBudget {
 
   struct Waiter {
     Reservation* reservation;
-    int64_t bytes;
+    int64_t bytes;  // Beyond its share so far.
     int64_t held_bytes;
     std::function<void()> on_granted;
   };
@@ -62,9 +62,12 @@ class Reservation {
   // Without `on_granted` it never waits.
   absl::Status Acquire(int64_t bytes, int64_t held_bytes, std::function<void()> on_granted);
   bool queued() const { return queued_; }
+  // Changes what a queued request keeps meanwhile. It fails if the queue has no room for that.
+  absl::Status Hold(int64_t held_bytes);
 
-  // Changes a granted share, ahead of the queue and without waiting. Shrinking always works.
-  absl::Status Resize(int64_t bytes);
+  // Changes a granted share, ahead of the queue. Shrinking always works. With `on_granted` it may
+  // wait at the head of the queue, but only one share at a time: two could wait for each other.
+  absl::Status Resize(int64_t bytes, std::function<void()> on_granted = nullptr);
 
  private:
   friend class MemoryBudget;
