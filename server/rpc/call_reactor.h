@@ -18,6 +18,9 @@ namespace quantd {
 
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
+// What gRPC's flow control lets a fast sender put into a stream that is not being read.
+inline constexpr int64_t kStreamBufferBytes = 12 * kMiB;
+
 // The life of a call of any protocol: it passes the gate before a byte is read, is held to the
 // limits on time, ends with a status that gets through, and is logged and counted. A subclass adds
 // what the messages mean.

@@ -21,8 +21,6 @@ namespace {
 
 // gRPC's default limit, which most clients keep to.
 constexpr int64_t kUsualMessageBytes = 4 * kMiB;
-// What gRPC's flow control lets a fast sender put into a stream that is not being read.
-constexpr int64_t kStreamBufferBytes = 12 * kMiB;
 
 class RunReactor final : public CallReactor {
  public:

@@ -15,6 +15,7 @@
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/listener.h"
+#include "server/rpc/oip/service.h"
 #include "server/rpc/region_socket.h"
 #include "server/rpc/router.h"
 #include "server/rpc/service.h"
@@ -101,6 +102,7 @@ class GrpcServer final : public Server {
   }
 
   void DropReadiness() override {
+    ready_ = false;
     main_.SetReady(false);
     health_.SetReady(false);
   }
@@ -127,6 +129,8 @@ class GrpcServer final : public Server {
     grpc::ServerBuilder builder;
     service_ = MakeQuantdService(*engine_, *regions_, *gate_, router_);
     builder.RegisterService(service_.get());
+    inference_service_ = oip::MakeService(*engine_, *gate_, router_, ready_);
+    builder.RegisterService(inference_service_.get());
     builder.RegisterCallbackGenericService(&router_);
 
     const Limits& limits = options_.limits;
@@ -168,7 +172,9 @@ class GrpcServer final : public Server {
   std::optional<Gate> gate_;
   Router router_;
   Router no_routes_;
+  std::atomic<bool> ready_ = true;
   std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Service> inference_service_;
   Listener main_;
   Listener health_;
   std::string health_address_;

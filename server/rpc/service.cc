@@ -1,6 +1,5 @@
 #include "server/rpc/service.h"
 
-#include "base/errors.h"
 #include "base/status_macros.h"
 #include "device/self_test/self_test.h"
 #include "quantd/v1/quantd.grpc.pb.h"
@@ -53,16 +52,7 @@ template <class In, class Out>
 UnaryMethod MethodOf(absl::string_view name, Engine& engine,
                      absl::Status (*handle)(Engine&, const Context&, const In&, Out&),
                      bool is_slow = false) {
-  const auto answer = [&engine, handle](const std::string& bytes,
-                                        const Context& context) -> absl::StatusOr<std::string> {
-    In request;
-    if (!request.ParseFromString(bytes))
-      return Invalid("the request is not valid Protobuf; generate the client from quantd.proto");
-    Out response;
-    QUANTD_RETURN_IF_ERROR(handle(engine, context, request, response));
-    return response.SerializeAsString();
-  };
-  return {name, answer, is_slow};
+  return UnaryMethod::Of<In, Out>(name, std::bind_front(handle, std::ref(engine)), is_slow);
 }
 
 // Run is raw, so that tensor bytes stay in gRPC's buffers. The others go through the router.
@@ -94,10 +84,7 @@ std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, const Regions& 
        {MethodOf("Infer", engine, Infer), MethodOf("ListOps", engine, ListOps),
         MethodOf("ListDevices", engine, ListDevices),
         MethodOf("SelfTest", engine, SelfTest, /*is_slow=*/true)}) {
-    router.Add(absl::StrCat("/", Quantd::service_full_name(), "/", method.name),
-               [method, &gate](grpc::CallbackServerContext& context) {
-                 return StartUnaryReactor(method, gate, context);
-               });
+    Route(Quantd::service_full_name(), method, gate, router);
   }
   return std::make_unique<QuantdService>(engine, regions, gate);
 }

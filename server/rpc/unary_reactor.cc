@@ -7,7 +7,6 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "proto/frame.h"
 
 namespace quantd {
 namespace {
@@ -67,9 +66,11 @@ class UnaryReactor final : public CallReactor {
 
 }  // namespace
 
-RawReactor* StartUnaryReactor(const UnaryMethod& method, Gate& gate,
-                              grpc::CallbackServerContext& context) {
-  return std::make_shared<UnaryReactor>(method, gate, context)->Begin();
+void Route(absl::string_view service, const UnaryMethod& method, Gate& gate, Router& router) {
+  router.Add(absl::StrCat("/", service, "/", method.name),
+             [method, &gate](grpc::CallbackServerContext& context) {
+               return std::make_shared<UnaryReactor>(method, gate, context)->Begin();
+             });
 }
 
 }  // namespace quantd
