@@ -6,11 +6,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/math.h"
+#include "base/status_macros.h"
 #include "base/text.h"
 #include "grpcpp/create_channel.h"
 #include "gtest/gtest.h"
 #include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
+#include "tests/server/inference_calls.h"
 #include "tests/soak/server_process.h"
 #include "tests/soak/workload.h"
 
@@ -61,20 +63,39 @@ absl::Status SendEagerly(const std::shared_ptr<grpc::Channel>& channel, const Kn
   return status.ok() ? known.Compare(outputs) : status;
 }
 
+// Serialized once, so that the clients share its bytes.
+grpc::ByteBuffer ModelInferOf(const KnownCall& known) {
+  const Shape& shape = known.call.inputs[0].spec.shape;
+  auto request = InferRequestOf(known.call.op, "BF16", {shape.begin(), shape.end()});
+  request.add_raw_input_contents(std::string(known.x));
+  const grpc::Slice bytes(request.SerializeAsString());
+  return {&bytes, 1};
+}
+
+absl::Status SendWhole(const std::shared_ptr<grpc::Channel>& channel, const KnownCall& known,
+                       const grpc::ByteBuffer& message) {
+  QUANTD_ASSIGN_OR_RETURN(inference::ModelInferResponse reply, CallInference(channel, message));
+  std::map<std::string, Tensor> outputs;
+  for (int i = 0; i < reply.outputs_size(); ++i)
+    outputs[reply.outputs(i).name()].bytes = std::move(*reply.mutable_raw_output_contents(i));
+  return known.Compare(outputs);
+}
+
 std::shared_ptr<grpc::Channel> OwnConnection(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetMaxReceiveMessageSize(-1);
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
-TEST(Soak, MemoryStaysBoundedWhileClientsOfferTenTimesTheBudget) {
+// Sends one of the tensors for one of the clients, and checks the result.
+using Sender =
+    std::function<absl::Status(const std::shared_ptr<grpc::Channel>&, int client, size_t tensor)>;
+
+void ExpectBoundedMemory(const std::vector<KnownCall>& calls, const Sender& send) {
   ServerProcess server({"--listen=127.0.0.1:0", absl::StrCat("--memory-budget=", kBudget)});
   const std::string address = server.address();
   const int64_t at_start = server.MemoryBytes("VmRSS");
-  std::vector<KnownCall> calls;
-  std::vector<std::vector<v1::RunRequest>> messages(kTensors);
-  for (int i = 0; i < kTensors; ++i)
-    messages[i] = MessagesOf(calls.emplace_back(KnownCall::Make(kRows, i)));
 
   Tally tally;
   std::vector<std::jthread> clients(kClients);
@@ -83,9 +104,7 @@ TEST(Soak, MemoryStaysBoundedWhileClientsOfferTenTimesTheBudget) {
       const std::shared_ptr<grpc::Channel> channel = OwnConnection(address);
       std::minstd_rand random(i + 1);
       while (!stop.stop_requested()) {
-        const size_t k = random() % kTensors;
-        const absl::Status outcome = i % 2 == 0 ? calls[k].Check(Client(channel))
-                                                : SendEagerly(channel, calls[k], messages[k]);
+        const absl::Status outcome = send(channel, i, random() % kTensors);
         tally.Add(outcome);
         // Backing off is part of the load's shape, and nothing depends on its length.
         if (!outcome.ok()) absl::SleepFor(absl::Milliseconds(100 + random() % 400));
@@ -129,6 +148,29 @@ TEST(Soak, MemoryStaysBoundedWhileClientsOfferTenTimesTheBudget) {
       "after each fifth of the load:%s\nonce idle: %s\n",
       tally.total(), right, refused, FormatBytes(at_start), FormatBytes(peak),
       FormatBytes(after_load), FormatBytes(at_end), stages, FormatBytes(when_idle));
+}
+
+TEST(Soak, MemoryStaysBoundedWhileClientsOfferTenTimesTheBudget) {
+  std::vector<KnownCall> calls;
+  std::vector<std::vector<v1::RunRequest>> messages(kTensors);
+  for (int i = 0; i < kTensors; ++i)
+    messages[i] = MessagesOf(calls.emplace_back(KnownCall::Make(kRows, i)));
+  ExpectBoundedMemory(calls, [&](const auto& channel, int client, size_t k) {
+    return client % 2 == 0 ? calls[k].Check(Client(channel))
+                           : SendEagerly(channel, calls[k], messages[k]);
+  });
+}
+
+TEST(Soak, MemoryStaysBoundedUnderLargeModelInferCalls) {
+  // The last needs more than the share that it is read with.
+  constexpr int64_t kSizes[kTensors] = {kRows, kRows, 4 * kRows, 10 * kRows};
+  std::vector<KnownCall> calls;
+  std::vector<grpc::ByteBuffer> messages(kTensors);
+  for (int i = 0; i < kTensors; ++i)
+    messages[i] = ModelInferOf(calls.emplace_back(KnownCall::Make(kSizes[i], i)));
+  ExpectBoundedMemory(calls, [&](const auto& channel, int /*client*/, size_t k) {
+    return SendWhole(channel, calls[k], messages[k]);
+  });
 }
 
 }  // namespace
