@@ -1,5 +1,6 @@
 #include "server/rpc/server.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -135,12 +136,13 @@ class GrpcServer final : public Server {
 
     const Limits& limits = options_.limits;
     builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
-    // gRPC buffers a whole message before anything can refuse it. Past this quota it resets
+    // gRPC buffers a whole message before anything can refuse it, and each connection keeps read
+    // buffers for the largest that it has carried. At this quota it frees those, and then resets
     // streams.
-    builder.SetResourceQuota(grpc::ResourceQuota()
-                                 .Resize(engine_->budget().total_bytes() +
-                                         MemoryBudget::kQueueBytes + limits.max_message_bytes)
-                                 .SetMaxThreads(kMostSynchronousThreads));
+    const int64_t quota = std::max(engine_->budget().total_bytes(), limits.max_message_bytes) +
+                          MemoryBudget::kQueueBytes;
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(quota).SetMaxThreads(kMostSynchronousThreads));
     builder.AddChannelArgument(
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
         static_cast<int>(absl::ToInt64Milliseconds(limits.max_connection_age)));
