@@ -3,11 +3,11 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "device/cpu/routines.h"
+#include "device/run_in_parts.h"
 #include "device/worker_pool.h"
 #include "hwy/targets.h"
 
@@ -47,44 +47,14 @@ class CpuKernel final : public Kernel {
       done(absl::OkStatus());
       return;
     }
-    const int64_t part_units = partition.UnitsWithin(kPartBytes);
-    const int64_t parts = CeilDiv(slab.num_units, part_units);
-    const auto shared =
-        std::make_shared<SharedSlab>(std::move(slab), std::move(done), part_units, parts);
-    // Once a task is scheduled, it may finish the slab and destroy this kernel.
-    WorkerPool& workers = workers_;
-    for (int64_t i = std::min<int64_t>(parts, workers.size()); i > 0; --i) {
-      workers.Schedule([this, shared](int /*worker*/) { TakeParts(this, *shared); });
-    }
+    const auto compute = [this](const Slab& part, int /*worker*/) {
+      Compute(part);
+      return absl::OkStatus();
+    };
+    RunInParts(workers_, partition, std::move(slab), kPartBytes, compute, std::move(done));
   }
 
  private:
-  // A slab that several threads take parts of.
-  struct SharedSlab {
-    Slab slab;
-    Done done;
-    int64_t part_units;
-    int64_t parts;
-    std::atomic<int64_t> started = 0;
-    std::atomic<int64_t> finished = 0;
-  };
-
-  // `kernel` is alive only while a part is unfinished.
-  static void TakeParts(const CpuKernel* kernel, SharedSlab& shared) {
-    for (int64_t part = shared.started++; part < shared.parts; part = shared.started++) {
-      const int64_t skipped = part * shared.part_units;
-      if (!shared.slab.is_abandoned()) {
-        kernel->Compute(PartOf(shared.slab, kernel->launch_->partition,
-                               shared.slab.first_unit + skipped,
-                               std::min(shared.part_units, shared.slab.num_units - skipped)));
-      }
-      if (++shared.finished == shared.parts) {
-        shared.slab = {};
-        std::exchange(shared.done, nullptr)(absl::OkStatus());
-      }
-    }
-  }
-
   void Compute(const Slab& slab) const {
     cpu::Work work = {.first_unit = slab.first_unit, .num_units = slab.num_units};
     std::array<Buffer, std::tuple_size_v<decltype(work.inputs)>> gathered;
