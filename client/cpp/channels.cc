@@ -120,7 +120,7 @@ absl::StatusOr<std::shared_ptr<const Channels>> Channels::Open(const std::string
   for (const std::string& target : TargetsFor(entries, options))
     channels.push_back(grpc::CreateCustomChannel(target, credentials, arguments));
 
-  const auto opened = std::make_shared<Channels>(std::move(channels), options.retry);
+  auto opened = std::make_shared<Channels>(std::move(channels), options.retry);
   if (entries.size() == 1 && IsUnixSocket(entries[0]))
     opened->regions_ = std::make_unique<RegionPool>(entries[0]);
   opened->authorization_ = std::move(authorization);

@@ -57,25 +57,25 @@ void CallReactor::CountShared(int64_t bytes_in, int64_t bytes_out) {
   patience_.Earn(bytes_in + bytes_out);
 }
 
-void CallReactor::Stage(grpc::ByteBuffer message) {
-  outgoing_.Swap(&message);
+void CallReactor::Stage(const grpc::ByteBuffer& message) {
+  outgoing_ = message;  // Shares the slices.
   const auto bytes = static_cast<int64_t>(outgoing_.Length());
   record_.bytes_out += bytes;
   patience_.Earn(bytes);
   write_ = Io::kPending;
 }
 
-void CallReactor::Write(grpc::ByteBuffer message) {
-  Stage(std::move(message));
+void CallReactor::Write(const grpc::ByteBuffer& message) {
+  Stage(message);
   StartWrite(&outgoing_);
 }
 
-void CallReactor::Succeed(std::optional<grpc::ByteBuffer> last_message) {
+void CallReactor::Succeed(const std::optional<grpc::ByteBuffer>& last_message) {
   TimeQueue();
   finished_ = true;
   Release();
   if (!last_message) return Finish(grpc::Status::OK);
-  Stage(*std::move(last_message));
+  Stage(*last_message);
   StartWriteAndFinish(&outgoing_, {}, grpc::Status::OK);
 }
 

@@ -57,9 +57,9 @@ class CallReactor : public RawReactor,
   bool input_ended() const { return read_ == Io::kEnded; }
 
   bool can_write() const { return write_ == Io::kIdle; }
-  void Write(grpc::ByteBuffer message);
+  void Write(const grpc::ByteBuffer& message);
   // Ends the call with OK. `last_message` needs can_write.
-  void Succeed(std::optional<grpc::ByteBuffer> last_message = std::nullopt);
+  void Succeed(const std::optional<grpc::ByteBuffer>& last_message = std::nullopt);
 
   // Counts bytes that moved through shared memory as if they had been in messages.
   void CountShared(int64_t bytes_in, int64_t bytes_out);
@@ -85,7 +85,7 @@ class CallReactor : public RawReactor,
   void CheckTime();
   absl::Status Gone() const;
   absl::Status TooSlow() const;
-  void Stage(grpc::ByteBuffer message);
+  void Stage(const grpc::ByteBuffer& message);
 
   Gate& gate_;
   grpc::CallbackServerContext& context_;

@@ -48,10 +48,10 @@ class RunReactor final : public CallReactor {
     if (closed && unfed_.empty()) QUANTD_RETURN_IF_ERROR(job_->CloseInput());
     // Only the end of the input shows that no surplus bytes follow.
     if (sent_summary_ && closed) {
-      Succeed(std::move(reply));
+      Succeed(reply);
       return absl::OkStatus();
     }
-    if (reply) Write(*std::move(reply));
+    if (reply) Write(*reply);
     if (!closed && unfed_.empty() && job_->wants_input()) Read();
     return absl::OkStatus();
   }

@@ -62,7 +62,7 @@ class PoolTest : public testing::Test {
   absl::StatusOr<Names> Run(const std::string& pin = "", DType dtype = DType::kUint8) {
     const auto placement = pool_->Place(Copying(dtype), pin);
     if (!placement.ok()) return placement.status();
-    if (const absl::Status outcome = Trial(**placement).outcome(); !outcome.ok()) return outcome;
+    if (absl::Status outcome = Trial(**placement).outcome(); !outcome.ok()) return outcome;
     return (*placement)->devices_used();
   }
 

@@ -203,8 +203,8 @@ TEST_F(EngineTest, OneInputMayRunAheadOnlyWithinTheBudget) {
 TEST_F(EngineTest, TellsTooBigFromBusy) {
   const Request long_row = {"dynamic_quant", {{"x", {DType::kFloat32, {1, kBudget}}}}};
   EXPECT_TRUE(Fails(engine_->Start(long_row, {}), kResourceExhausted, "use shorter rows"));
-  std::vector<std::unique_ptr<Job>> jobs;
-  for (int i = 0; i < 4; ++i) jobs.push_back(Start(1000));
+  std::vector<std::unique_ptr<Job>> jobs(4);
+  for (std::unique_ptr<Job>& job : jobs) job = Start(1000);
   EXPECT_TRUE(Fails(engine_->Start(SwapRequest(1000), {}), kUnavailable, "try again"));
   jobs.pop_back();
   EXPECT_TRUE(IsOk(engine_->Start(SwapRequest(1000), {})));

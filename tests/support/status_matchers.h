@@ -9,10 +9,10 @@
 
 namespace quantd::test {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <class T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -25,7 +25,7 @@ testing::AssertionResult IsOk(const Result& result) {
 template <class Result>
 testing::AssertionResult Fails(const Result& result, absl::StatusCode code,
                                const std::string& words) {
-  const absl::Status& status = StatusOf(result);
+  const absl::Status status = StatusOf(result);
   return testing::AssertionResult(status.code() == code &&
                                   absl::StrContains(status.message(), words))
          << "got " << status << ", wanted " << code << " with \"" << words << '"';

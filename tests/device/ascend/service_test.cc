@@ -116,7 +116,7 @@ absl::StatusOr<std::vector<std::string>> Ask(const Client& client, const OpCall&
   }
   const absl::StatusOr<RunResult> result = client.Run(call);
   if (!result.ok()) return result.status();
-  const absl::Status match = MatchReference(op_call, result->outputs, /*exact=*/false);
+  absl::Status match = MatchReference(op_call, result->outputs, /*exact=*/false);
   if (!match.ok()) return match;
   return result->summary.devices;
 }

@@ -17,13 +17,13 @@ constexpr uint64_t kWorkspaceBytes = 40 * kKiB;
 int64_t Reach(const Descriptor& tensor) { return RoundUp(tensor.stored().num_bytes(), 32) + 32; }
 
 // Like CANN's, the cache belongs to the thread and knows nothing of what its key leaves out.
-Compute ThroughCache(const Request& request, Compute compute) {
+Compute ThroughCache(const Request& request, const Compute& compute) {
   thread_local std::map<std::string, Compute> cache;
   std::string key = request.name + " " + request.key;
   for (const std::vector<In>& tensors : {request.inputs, request.outputs}) {
     for (const In tensor : tensors) key += tensor != nullptr ? ToString(tensor->stored()) : "none";
   }
-  return cache.try_emplace(key, std::move(compute)).first->second;
+  return cache.try_emplace(key, compute).first->second;
 }
 
 struct Kernel {
