@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kMostIdleRegions = 8;
 // A server that is slower than this to answer is better reached by its stream.
-constexpr timeval kRegistrationTimeout = {.tv_sec = 1};
+constexpr timeval kRegistrationTimeout = {.tv_sec = 5};
 
 // The server sends nothing after the handle, so any event is its hang-up.
 bool IsRegistered(const Region& region) {

@@ -224,7 +224,7 @@ absl::Status Job::ReserveBacklog() {
   const int64_t covered =
       slab_units_ * partition().unit_input_bytes() + options_.intake.message_bytes;
   const int64_t extra = std::max<int64_t>(backlog - covered, 0);
-  const absl::Status status = shared_->reservation->Resize(working_bytes_ + extra);
+  absl::Status status = shared_->reservation->Resize(working_bytes_ + extra);
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(
       absl::StrCat(status.message(), ", because ", FormatBytes(backlog),

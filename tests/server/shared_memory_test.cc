@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "client/cpp/region_pool.h"
 #include "device/cpu/cpu_device.h"
 #include "grpcpp/grpcpp.h"
@@ -41,7 +42,10 @@ class SharedMemoryTest : public testing::Test {
   }
 
   void AwaitReserved(int64_t bytes) const {
-    while (engine_->budget().reserved_bytes() != bytes) std::this_thread::yield();
+    const absl::Time deadline = absl::Now() + absl::Minutes(1);
+    while (engine_->budget().reserved_bytes() != bytes && absl::Now() < deadline)
+      std::this_thread::yield();
+    EXPECT_EQ(engine_->budget().reserved_bytes(), bytes);
   }
 
   // Returns the server's answer to a descriptor.

@@ -148,7 +148,7 @@ class InferReactor final : public CallReactor {
     job_.reset();
     QUANTD_RETURN_IF_ERROR(share_->Resize(result_bytes_));
     share_of_reply_ = std::move(share_);
-    Succeed(std::move(reply));
+    Succeed(reply);
     return absl::OkStatus();
   }
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from quantd._errors import error_for
 
-_REGISTRATION_SECONDS = 1.0
+_REGISTRATION_SECONDS = 5.0
 # Idle regions count against the server's budget.
 _MOST_IDLE_REGIONS = 8
 _MOST_IDLE_BYTES = 256 << 20

@@ -100,7 +100,7 @@ int Plan(const Request& request, Compute compute, uint64_t* workspace_bytes, Exe
   if (machine.FaultOf(machine.CurrentContext()->device) == Fault::kNoKernels) {
     return Fail(kNoKernel, "no binary for " + request.name);
   }
-  if (machine.caches_launches) compute = ThroughCache(request, std::move(compute));
+  if (machine.caches_launches) compute = ThroughCache(request, compute);
   Executor planned = {.name = request.name,
                       .compute = std::move(compute),
                       .workspace_bytes = request.needs_workspace ? kWorkspaceBytes : 0,
