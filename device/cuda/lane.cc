@@ -69,7 +69,9 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Open(const Gpu& gpu, int64_t staging
   QUANTD_RETURN_IF_ERROR(gpu.Select());
   cudaStream_t stream = nullptr;
   QUANTD_RETURN_IF_ERROR(Check(cudaStreamCreate(&stream), "creating a stream"));
-  return std::unique_ptr<Lane>(new Lane(gpu, stream, staging_bytes, timeout));
+  // Kernels write straight to the second half of the pinned memory, so it must start aligned.
+  return std::unique_ptr<Lane>(
+      new Lane(gpu, stream, RoundUp(staging_bytes, kArrayAlignment), timeout));
 }
 
 Lane::~Lane() {
