@@ -13,6 +13,12 @@ absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... arg
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
 }
 
+// A copy for another thread. An ordinary one is safe too, but it shares a reference count that
+// ThreadSanitizer cannot see inside Debian's Abseil.
+inline absl::Status Unshared(const absl::Status& status) {
+  return {status.code(), status.message()};
+}
+
 // Returns `status` with "context: " before its message. OK stays OK.
 inline absl::Status WithContext(absl::string_view context, const absl::Status& status) {
   if (status.ok()) return status;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace quantd::ascend {
@@ -127,12 +128,12 @@ absl::Status Npu::Wait(const Lane& lane, std::chrono::milliseconds limit) const 
 
 absl::Status Npu::fault() const {
   const std::lock_guard lock(fault_mutex_);
-  return fault_;
+  return Unshared(fault_);
 }
 
-void Npu::set_fault(absl::Status fault) {
+void Npu::set_fault(const absl::Status& fault) {
   const std::lock_guard lock(fault_mutex_);
-  fault_ = std::move(fault);
+  fault_ = Unshared(fault);
 }
 
 }  // namespace quantd::ascend

@@ -48,7 +48,7 @@ class Npu {
   absl::Status RunOn(Lane& lane, const std::vector<Call>& calls);
   absl::Status Wait(const Lane& lane, std::chrono::milliseconds limit) const;
   absl::Status fault() const;
-  void set_fault(absl::Status fault);
+  void set_fault(const absl::Status& fault);
 
   const std::shared_ptr<const Cann> cann_;
   const int32_t id_;

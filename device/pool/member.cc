@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/errors.h"
 #include "base/log.h"
 #include "base/status_macros.h"
 #include "device/launch_kind.h"
@@ -76,7 +77,7 @@ void Member::EndSlab(const absl::Status& outcome) {
 void Member::Quarantine(const absl::Status& fault) {
   {
     const std::lock_guard lock(mutex_);
-    if (!std::exchange(fault_, fault).ok()) return;
+    if (!std::exchange(fault_, Unshared(fault)).ok()) return;
     ++epoch_;
   }
   Log(LogLevel::kError, "%s is quarantined: %s", info().name, fault.message());
