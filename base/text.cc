@@ -43,7 +43,8 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
   for (const char c : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replace = diagonal + (absl::ascii_tolower(c) == absl::ascii_tolower(b[j]) ? 0 : 1);
+      const size_t replace =
+          diagonal + (absl::ascii_tolower(c) == absl::ascii_tolower(b[j]) ? 0 : 1);
       diagonal = std::exchange(row[j + 1], std::min({replace, row[j] + 1, row[j + 1] + 1}));
     }
   }

@@ -7,7 +7,8 @@
 template <class Scale>
 QUANTD_LANE_FN Words BlockScaleCode(Floats amax, float dst_type_max, float scale_floor) {
   const auto finite = Less(AsWords(amax), Splat(kInfinityBits));
-  const Floats smallest = Select(Less(Splat(0U), AsWords(amax)), Splat(Scale::kSmallest), Splat(0.0F));
+  const Floats smallest =
+      Select(Less(Splat(0U), AsWords(amax)), Splat(Scale::kSmallest), Splat(0.0F));
   const Floats quotient = Select(finite, amax, Splat(0.0F)) / Splat(dst_type_max);
   const Floats scale = Min(Max(Max(quotient, Splat(scale_floor)), smallest), Splat(Scale::kMax));
   return Cast<false>(Scale{}, Select(finite, scale, amax));
@@ -26,7 +27,8 @@ QUANTD_LANE_FN Words MxScaleCode(Floats amax, float limit) {
   const auto subnormal = Less(bits, Splat(1U << 23));
   const Words normal = Select(subnormal, AsWords(FromInt32(bits)), bits);
   // The exponents' difference, plus one if amax has the greater fraction.
-  const Words upper = ShiftRight<23>(normal + (Splat(kFractionMask) - (limit_bits & Splat(kFractionMask))));
+  const Words upper =
+      ShiftRight<23>(normal + (Splat(kFractionMask) - (limit_bits & Splat(kFractionMask))));
   const Words lower = ShiftRight<23>(limit_bits) + Select(subnormal, Splat(149U), Splat(0U));
   const Words code = Min(Max(upper + Splat(127U), lower) - lower, Splat(254U));
   return Select(Less(bits, Splat(kInfinityBits)), Select(Less(bits, Splat(1U)), Splat(0U), code),

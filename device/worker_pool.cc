@@ -6,7 +6,8 @@ namespace quantd {
 
 WorkerPool::WorkerPool(int size) {
   threads_.reserve(size);
-  for (int worker = 0; worker < size; ++worker) threads_.emplace_back(&WorkerPool::Work, this, worker);
+  for (int worker = 0; worker < size; ++worker)
+    threads_.emplace_back(&WorkerPool::Work, this, worker);
 }
 
 WorkerPool::~WorkerPool() {

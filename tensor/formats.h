@@ -100,8 +100,8 @@ constexpr FormatList<First..., Second...> operator+(FormatList<First...>, Format
 
 using FloatInputFormats = FormatList<Float32, Float16, BFloat16>;
 // What the quantizing operators write, and dequantize reads.
-using QuantizedFormats = FormatList<Int4, Int8, Uint8, Int32, Float4E2M1, Float4E1M2, Float8E4M3,
-                                    Float8E5M2, HiFloat8>;
+using QuantizedFormats =
+    FormatList<Int4, Int8, Uint8, Int32, Float4E2M1, Float4E1M2, Float8E4M3, Float8E5M2, HiFloat8>;
 // What the codec can Decode, and what it can Cast to.
 using DecodableFormats = decltype(FloatInputFormats{} + QuantizedFormats{} +
                                   FormatList<Bool, Int16, Uint16, Float8E8M0>{});

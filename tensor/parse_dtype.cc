@@ -41,7 +41,8 @@ constexpr std::pair<absl::string_view, DType> kOtherSpellings[] = {
 
 absl::StatusOr<DType> ParseDType(absl::string_view name) {
   const std::string lower = absl::AsciiStrToLower(name);
-  const absl::string_view bare = absl::StripPrefix(absl::StripPrefix(lower, "torch."), "torch_npu.");
+  const absl::string_view bare =
+      absl::StripPrefix(absl::StripPrefix(lower, "torch."), "torch_npu.");
   for (const DTypeInfo& info : kDTypes) {
     if (bare == info.name) return info.dtype;
   }

@@ -36,8 +36,9 @@ absl::Status CheckSpec(absl::string_view name, const TensorSpec& spec) {
     room /= std::max<int64_t>(extent, 1);
   }
   if (room == 0) {
-    return Invalid("%s.shape is %s, whose size overflows the limit of 2^56 elements; check the shape",
-                   name, ToString(spec.shape));
+    return Invalid(
+        "%s.shape is %s, whose size overflows the limit of 2^56 elements; check the shape", name,
+        ToString(spec.shape));
   }
   const int packing = InfoOf(spec.dtype).packing;
   if (packing > 1 && (spec.shape.empty() || spec.shape.back() % packing != 0)) {

@@ -76,7 +76,7 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
 absl::Status Job::Reserve() {
   const std::function<void()> on_granted = options_.may_queue ? shared_->on_progress : nullptr;
   if (options_.share) return options_.share->Resize(working_bytes_, on_granted);
-  const absl::Status status = shared_->reservation->Acquire(
+  absl::Status status = shared_->reservation->Acquire(
       working_bytes_, std::max(intake_bytes_, options_.intake.received_bytes), on_granted);
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(

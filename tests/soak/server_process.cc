@@ -34,8 +34,8 @@ ServerProcess::ServerProcess(std::vector<std::string> arguments,
   const std::vector<char*> argv = Pointers(arguments);
   const std::vector<char*> envp = Pointers(variables);
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0 || (pid_ = fork()) < 0)
-    throw std::runtime_error("cannot start quantd");
+  pid_ = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+  if (pid_ < 0) throw std::runtime_error("cannot start quantd");
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(ends[1], STDERR_FILENO);
