@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -40,16 +41,24 @@ absl::StatusOr<std::chrono::milliseconds> Timeout() {
   return std::chrono::milliseconds(milliseconds);
 }
 
-// Freeing memory that a hung kernel may yet write would corrupt its next owner, so it is leaked.
-struct CloseOrLeak {
+void KeepUntilExit(Npu* npu) {
+  static std::mutex mutex;
+  static auto* const kept = new std::vector<Npu*>();
+  const std::lock_guard lock(mutex);
+  kept->push_back(npu);
+}
+
+// Freeing memory that a hung kernel may yet write would corrupt its next owner, so it is kept.
+struct CloseOrKeep {
   void operator()(Npu* npu) const {
     if (const absl::Status closed = npu->Close(); !closed.ok()) {
-      return Log(LogLevel::kWarning, "an NPU is left open: %s", closed.message());
+      Log(LogLevel::kWarning, "an NPU is left open: %s", closed.message());
+      return KeepUntilExit(npu);
     }
     delete npu;
   }
 };
-using OwnedNpu = std::unique_ptr<Npu, CloseOrLeak>;
+using OwnedNpu = std::unique_ptr<Npu, CloseOrKeep>;
 
 class AscendKernel final : public Kernel {
  public:
