@@ -1,5 +1,6 @@
 #include "proto/wire.h"
 
+#include <memory>
 #include <utility>
 
 #include "base/errors.h"
@@ -36,7 +37,10 @@ absl::Cord ToCord(const grpc::ByteBuffer& message) {
     if (view.size() < kSmallestShared) {
       bytes.Append(view);
     } else {
-      bytes.Append(absl::MakeCordFromExternal(view, [slice] {}));
+      // A device's thread may drop the last reference. gRPC 1.51 can crash there in freeing a bare
+      // slice, but a ByteBuffer sets up what its memory quota needs.
+      auto owner = std::make_unique<grpc::ByteBuffer>(&slice, 1);
+      bytes.Append(absl::MakeCordFromExternal(view, [owner = std::move(owner)] {}));
     }
   }
   return bytes;
