@@ -148,7 +148,7 @@ absl::Status Channels::Call(absl::Duration timeout, const Try& attempt) const {
     if (!may_retry) return status;
     const absl::Duration wait = backoff * (1 - RandomFraction() / 2);
     if (retries >= retry_.max_retries || absl::Now() + wait >= deadline)
-      return Explained(status, *channel);
+      return Explained(status, context);
     Wait(wait);
     backoff = std::min(2 * backoff, retry_.longest_backoff);
   }
@@ -169,8 +169,11 @@ void Channels::Wait(absl::Duration time) const {
   channel.WaitForConnected(absl::ToChronoTime(absl::Now() + time));
 }
 
-absl::Status Channels::Explained(const absl::Status& status, grpc::Channel& channel) const {
-  if (unreachable_.empty() || channel.GetState(false) == GRPC_CHANNEL_READY) return status;
+absl::Status Channels::Explained(const absl::Status& status,
+                                 const grpc::ClientContext& context) const {
+  // The channel's state would not do: it lags behind a connection that has just broken.
+  const bool is_from_quantd = context.GetServerTrailingMetadata().contains(kRequestIdKey);
+  if (unreachable_.empty() || is_from_quantd) return status;
   return WithContext(unreachable_, status);
 }
 

@@ -42,7 +42,7 @@ class Channels {
  private:
   const std::shared_ptr<grpc::Channel>& Pick() const;
   void Wait(absl::Duration time) const;
-  absl::Status Explained(const absl::Status& status, grpc::Channel& channel) const;
+  absl::Status Explained(const absl::Status& status, const grpc::ClientContext& context) const;
 
   const std::vector<std::shared_ptr<grpc::Channel>> channels_;
   const RetryOptions retry_;
