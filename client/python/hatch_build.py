@@ -17,8 +17,9 @@ class CompileProtocol(BuildHookInterface):  # type: ignore[misc]
         # An editable install imports from the source folder.
         folder = Path(self.root, "src/quantd") if version == "editable" else Path(self.scratch.name)
         compiled = folder / "quantd.binpb"
+        schemas = Path(self.root).resolve().parents[1] / "proto/quantd/v1"
         if protoc.main(
-            ["protoc", f"-I{self.root}", f"--descriptor_set_out={compiled}", "quantd.proto"]
+            ["protoc", f"-I{schemas}", f"--descriptor_set_out={compiled}", "quantd.proto"]
         ):
             raise RuntimeError("protoc failed on quantd.proto")
         if version != "editable":
