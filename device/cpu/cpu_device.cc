@@ -1,11 +1,10 @@
 #include "device/cpu/cpu_device.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "base/process_limits.h"
 #include "device/cpu/routines.h"
 #include "device/run_in_parts.h"
 #include "device/worker_pool.h"
@@ -18,11 +17,6 @@ namespace {
 constexpr int64_t kPartBytes = 256 * kKiB;
 // Less work than this takes less time than waking a thread.
 constexpr int64_t kInlineBytes = 128 * kKiB;
-
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 // The best of the instruction sets that were compiled and that this processor has.
 const char* InstructionSet() {
@@ -101,7 +95,7 @@ class CpuDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> MakeCpuDevice(int threads) {
-  return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores());
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : CoreLimit());
 }
 
 }  // namespace quantd

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/log.h"
+#include "base/process_limits.h"
 #include "base/status_macros.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/lane.h"
@@ -126,7 +126,7 @@ absl::StatusOr<std::unique_ptr<Kernel>> CudaDevice::Prepare(std::shared_ptr<cons
 int LaneCount(const CudaOptions& options) {
   if (options.lanes > 0) return options.lanes;
   // One core copies at a fraction of the bus's speed, and a lane waits for half of its time.
-  return std::clamp(2 * static_cast<int>(std::thread::hardware_concurrency()), 4, 32);
+  return std::clamp(2 * CoreLimit(), 4, 32);
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOptions& options) {

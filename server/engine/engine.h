@@ -5,16 +5,17 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/process_limits.h"
 #include "device/pool/pool.h"
 #include "ops/registry.h"
 #include "server/engine/job.h"
 #include "server/engine/memory_budget.h"
-#include "server/engine/memory_limit.h"
 
 namespace quantd {
 
 struct EngineOptions {
-  int64_t memory_budget = DefaultMemoryBudget();
+  // The other half is for the transport's buffers, the allocator and devices' runtimes.
+  int64_t memory_budget = MemoryLimit() / 2;
   Window window;
   PoolOptions pool;
 };

@@ -1,1 +1,1 @@
-quantd_test(text_test SOURCES text_test.cc LINKS quantd_base)
+quantd_test(base_test SOURCES process_limits_test.cc text_test.cc LINKS quantd_base)

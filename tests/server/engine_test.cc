@@ -1,8 +1,5 @@
 #include "server/engine/engine.h"
 
-#include <unistd.h>
-
-#include <fstream>
 #include <random>
 
 #include "base/status_macros.h"
@@ -337,25 +334,6 @@ TEST(MemoryBudget, IsNeverOverdrawnByManyThreads) {
   }
   threads.clear();
   EXPECT_EQ(budget.reserved_bytes(), 0);
-}
-
-TEST(MemoryLimit, IsTheLowestOfTheMachineAndTheControlGroups) {
-  namespace fs = std::filesystem;
-  const fs::path root = absl::StrCat(testing::TempDir(), "quantd-cgroups-", getpid());
-  const auto write = [&root](const char* path, const char* text) {
-    fs::create_directories((root / path).parent_path());
-    std::ofstream(root / path) << text;
-  };
-  const int64_t machine = MemoryLimit(root);
-  write("proc/self/cgroup", "0::/pod/container\n");
-  write("sys/fs/cgroup/pod/container/memory.max", "max\n");
-  EXPECT_EQ(MemoryLimit(root), machine);
-  write("sys/fs/cgroup/pod/memory.max", "5000\n");
-  EXPECT_EQ(MemoryLimit(root), 5000);
-  write("proc/self/cgroup", "5:cpu:/\n4:memory:/seen/only/by/the/host\n0::/\n");
-  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
-  EXPECT_EQ(MemoryLimit(root), 7000);
-  fs::remove_all(root);
 }
 
 TEST(Patience, RunsOutForAStallOrACrawlAndCannotBeSavedUp) {

@@ -113,7 +113,7 @@ void ExpectBoundedMemory(const std::vector<KnownCall>& calls, const Sender& send
   }
   std::string stages;
   for (int stage = 0; stage < kStages; ++stage) {
-    tally.Await(kCallsPerStage, absl::Now() + SoakTime() / kStages);
+    ASSERT_TRUE(tally.Await(kCallsPerStage, absl::Now() + SoakTime() / kStages));
     absl::StrAppend(&stages, " ", FormatBytes(server.MemoryBytes("VmRSS")));
   }
   for (std::jthread& client : clients) client.request_stop();

@@ -42,10 +42,10 @@ TEST(Soak, NoCallFailsWhileEachReplicaIsRestartedAndOneIsKilled) {
   const auto replace = [&](int i, int signal) {
     // A replica that is stopped before the client has found it would test nothing.
     EXPECT_NE(replicas[i]->WordAfter("code=OK bytes_in="), "");
-    tally.Await(kCallsPerStage, absl::InfinitePast());
+    EXPECT_TRUE(tally.Await(kCallsPerStage, absl::InfinitePast()));
     replicas[i]->Signal(signal);
     EXPECT_EQ(replicas[i]->Wait(), signal == SIGTERM ? 0 : -signal);
-    tally.Await(kCallsPerStage, absl::InfinitePast());
+    EXPECT_TRUE(tally.Await(kCallsPerStage, absl::InfinitePast()));
     EXPECT_EQ(replicas[i].emplace(std::vector{"--listen=" + addresses[i]}).address(), addresses[i]);
   };
   int rounds = 0;

@@ -1,5 +1,6 @@
 #include "tests/soak/workload.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <random>
 
@@ -50,11 +51,13 @@ void Tally::Add(const absl::Status& outcome) {
   added_.notify_all();
 }
 
-void Tally::Await(int64_t calls, absl::Time time) {
+bool Tally::Await(int64_t calls, absl::Time time) {
   std::unique_lock lock(mutex_);
   const auto settled = [this] { return total_ - counts_[absl::StatusCode::kUnavailable]; };
   const int64_t goal = settled() + calls;
-  added_.wait(lock, [&] { return settled() >= goal && absl::Now() >= time; });
+  const absl::Time limit = std::max(time, absl::Now()) + absl::Minutes(2);
+  return added_.wait_until(lock, absl::ToChronoTime(limit),
+                           [&] { return settled() >= goal && absl::Now() >= time; });
 }
 
 }  // namespace quantd::test

@@ -33,8 +33,9 @@ struct KnownCall {
 class Tally {
  public:
   void Add(const absl::Status& outcome);
-  // Waits for `calls` more outcomes other than kUnavailable, and until `time`.
-  void Await(int64_t calls, absl::Time time);
+  // Waits for `calls` more outcomes other than kUnavailable, and until `time`. Returns false if
+  // those calls have not come long after that, as when the server has died.
+  [[nodiscard]] bool Await(int64_t calls, absl::Time time);
 
   // The rest are for when no thread adds any more.
   int64_t count(absl::StatusCode code) { return counts_[code]; }

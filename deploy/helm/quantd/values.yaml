@@ -30,7 +30,7 @@ resources:
     memory: 4Gi
   limits:
     memory: 4Gi
-# The CPU device's threads. 0 is one for each core, whatever the CPU limit.
+# The CPU device's threads. 0 is one for each core, up to the CPU limit.
 threads: 0
 
 ports:
