@@ -18,6 +18,7 @@ import torch
 from huggingface_hub import snapshot_download
 from llmcompressor import logger, model_free_ptq
 from safetensors.torch import save_file
+from tables import print_heading, print_row
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -46,15 +47,6 @@ def run_peer(source: Path, destination: Path, scheme: str, ignore: list[str]) ->
     model_free_ptq(source, destination, scheme=scheme, ignore=ignore, device="cpu")
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(*cells: str) -> None:
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 def perplexity(folder: Path) -> float:
     model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     if any(report.values()):
@@ -67,7 +59,7 @@ def perplexity(folder: Path) -> float:
 
 def measure_quality(work: Path, schemes: Sequence[str]) -> bool:
     source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
-    print(f"{MODEL} has a perplexity of {perplexity(source):.3f}.\n")
+    print(f"{MODEL} has a perplexity of {perplexity(source):.3f}.")
     print_heading("Scheme", "Layers", "quantctl", "llm-compressor", "Difference", "Codes differing")
     met = True
     for scheme in schemes:

@@ -87,22 +87,23 @@ void ServeEcho() {
   server->Wait();
 }
 
-absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, int64_t bytes_in,
+absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, absl::Cord input,
                       int64_t bytes_out) {
   grpc::ClientContext context;
   context.set_initial_metadata_corked(true);
   grpc::CompletionQueue queue;
   const auto call = grpc::GenericStub(channel).PrepareCall(
-      &context, absl::StrFormat("/%d/%d", bytes_in, bytes_out), &queue);
+      &context, absl::StrFormat("/%d/%d", input.size(), bytes_out), &queue);
   call->StartCall(nullptr);
 
-  int64_t unsent = bytes_in;
   const auto write = [&] {
-    const grpc::ByteBuffer message = Message(unsent);
-    unsent -= static_cast<int64_t>(message.Length());
-    call->Write(message,
-                unsent == 0 ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions(),
-                &unsent);
+    const absl::Cord bytes = input.Subcord(0, kFrameBytes);
+    input.RemovePrefix(bytes.size());
+    MessageBuilder message;
+    message.Share(bytes);
+    call->Write(std::move(message).Build(),
+                input.empty() ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions(),
+                &input);
   };
   grpc::ByteBuffer reply;
   write();
@@ -112,7 +113,7 @@ absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, int64_t byt
   for (int open_directions = 2; open_directions > 0 && queue.Next(&tag, &ok);) {
     if (ok && tag == &reply) {
       call->Read(&reply, &reply);
-    } else if (ok && unsent > 0) {
+    } else if (ok && !input.empty()) {
       write();
     } else {
       --open_directions;

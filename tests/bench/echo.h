@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/cord.h"
 #include "grpcpp/channel.h"
 
 namespace quantd::bench {
@@ -13,8 +14,8 @@ namespace quantd::bench {
 // Logs its address, and serves until the process is killed.
 void ServeEcho();
 
-// Sends `bytes_in` in messages of Quantd's size, and reads `bytes_out` while it does.
-absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, int64_t bytes_in,
+// Sends `input` in messages of Quantd's size, and reads `bytes_out` while it does.
+absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, absl::Cord input,
                       int64_t bytes_out);
 
 }  // namespace quantd::bench

@@ -14,7 +14,12 @@ ONNX_TYPES = {
     torch.float32: TensorProto.FLOAT,
     torch.float16: TensorProto.FLOAT16,
     torch.bfloat16: TensorProto.BFLOAT16,
+    torch.float64: TensorProto.DOUBLE,
     torch.int8: TensorProto.INT8,
+    torch.uint8: TensorProto.UINT8,
+    torch.int32: TensorProto.INT32,
+    torch.int64: TensorProto.INT64,
+    torch.float8_e5m2: TensorProto.FLOAT8E5M2,
     torch.float8_e4m3fn: TensorProto.FLOAT8E4M3FN,
 }
 
@@ -46,16 +51,30 @@ def onnx_call(
     return call
 
 
+def _axis_of(scales: Tensor) -> int:
+    return 0 if scales.dim() == 2 else 1
+
+
 def onnx_quantize(x: Tensor, scales: Tensor, dtype: str) -> Callable[[], object]:
     y = getattr(torch, dtype)
-    axis = 0 if scales.dim() == 2 else 1
+    flat = scales.flatten()
     # QuantizeLinear takes no bfloat16 on the CPU.
     nodes = [
         helper.make_node("Cast", ["x"], ["wide"], to=TensorProto.FLOAT),
-        helper.make_node("QuantizeLinear", ["wide", "scales", "zeros"], ["y"], axis=axis),
+        helper.make_node(
+            "QuantizeLinear", ["wide", "scales", "zeros"], ["y"], axis=_axis_of(scales)
+        ),
     ]
-    flat = scales.flatten()
     return onnx_call(nodes, {"x": x, "scales": flat, "zeros": torch.zeros(flat.shape, dtype=y)}, y)
+
+
+def onnx_dequantize(x: Tensor, scales: Tensor, dtype: str) -> Callable[[], object]:
+    y = getattr(torch, dtype)
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "scales"], ["wide"], axis=_axis_of(scales)),
+        helper.make_node("Cast", ["wide"], ["y"], to=ONNX_TYPES[y]),
+    ]
+    return onnx_call(nodes, {"x": x, "scales": scales.flatten()}, y)
 
 
 def onnx_cast(x: Tensor, dtype: str) -> Callable[[], object]:
@@ -64,12 +83,13 @@ def onnx_cast(x: Tensor, dtype: str) -> Callable[[], object]:
 
 
 def ao_quantize(x: Tensor, scales: Tensor, dtype: str) -> Callable[[], object]:
-    grid = scales.reshape(-1, 1) if scales.dim() == 2 else scales.reshape(1, -1)
-    block = (x.shape[0] // grid.shape[0], x.shape[1] // grid.shape[1])
-    if dtype == "int8":
-        zeros = torch.zeros(grid.shape, dtype=torch.int8)
-        return lambda: ao.quantize_affine(x, block, grid, zeros, torch.int8)
-    return lambda: ao._quantize_affine_float8(x, grid, getattr(torch, dtype))
+    grid = scales.reshape((1,) * (x.dim() - scales.dim()) + scales.shape)
+    block = tuple(size // count for size, count in zip(x.shape, grid.shape, strict=True))
+    y = getattr(torch, dtype)
+    if y.is_floating_point:
+        return lambda: ao._quantize_affine_float8(x, grid, y)
+    zeros = torch.zeros(grid.shape, dtype=y)
+    return lambda: ao.quantize_affine(x, block, grid, zeros, y)
 
 
 def ao_rows(x: Tensor) -> Callable[[], object]:
