@@ -20,6 +20,8 @@ struct Slab {
   absl::InlinedVector<absl::Cord, 3> inputs;
   // Uninitialized, of any alignment. A device writes every byte.
   absl::InlinedVector<Buffer, 2> outputs;
+  // Nobody reads the outputs until the whole launch is done, so a cache need not keep them.
+  bool read_late = false;
   // Set once nobody will read the outputs. A device may then skip what is left, and report success.
   std::shared_ptr<const std::atomic<bool>> abandoned;
 

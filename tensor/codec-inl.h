@@ -192,6 +192,14 @@ QUANTD_LANE_FN Words ExponentDistance(Words magnitude) {
   return Max(biased, Splat(127U)) - Min(biased, Splat(127U));
 }
 
+inline constexpr uint32_t kLowestNormalHiFloat8 = (127U - 15) << 23;
+
+// How many of a float32's fraction bits have no place in the code, at this magnitude.
+QUANTD_LANE_FN Words HiFloat8DroppedBits(Words magnitude) {
+  return Select(Less(magnitude, Splat(kLowestNormalHiFloat8)), Splat(23U),
+                ByTaper(ExponentDistance(magnitude), 20, 21, 22));
+}
+
 QUANTD_LANE_FN Floats Decode(HiFloat8, Words code) {
   const Words low = code & Splat(0x7FU);
   const auto near_one = Less(low, Splat(0x20U));
@@ -213,15 +221,10 @@ QUANTD_LANE_FN Floats Decode(HiFloat8, Words code) {
 // Rounds to nearest, ties away from zero. NaN gives an arbitrary code.
 template <bool kSaturate>
 QUANTD_LANE_FN Words NearestUnmasked(HiFloat8, Floats x) {
-  constexpr uint32_t kLowestNormal = (127U - 15) << 23;
-  // Infinity has the slot of 49152, one step above the largest value.
-  const Words limit = AsWords(Splat(kSaturate ? HiFloat8::kMax : 1.5F * HiFloat8::kMax));
+  const Words limit = AsWords(Splat(kSaturate ? HiFloat8::kMax : HiFloat8::kOverflow));
   const Words magnitude = Min(MagnitudeBits(x), limit);
   // Adding half a step makes truncation round, also when it carries into another taper.
-  const Words half_step =
-      Select(Less(magnitude, Splat(kLowestNormal)), Splat(1U << 22),
-             ByTaper(ExponentDistance(magnitude), 1U << 19, 1U << 20, 1U << 21));
-  const Words rounded = magnitude + half_step;
+  const Words rounded = magnitude + ShiftRight<1>(Splat(1U) << HiFloat8DroppedBits(magnitude));
   const Words distance = ExponentDistance(rounded);
   const auto near_one = Less(distance, Splat(2U));
   const Words base = Select(near_one, Splat(0x08U), ByTaper(distance, 0x10, 0x30, 0x50));
@@ -231,7 +234,7 @@ QUANTD_LANE_FN Words NearestUnmasked(HiFloat8, Floats x) {
       (ShiftLeft<23>(distance) | (rounded & Splat(kFractionMask))) >> ByTaper(distance, 20, 21, 22);
   const Words subnormal = Max(ShiftRight<23>(rounded), Splat(127U - 22)) - Splat(127U - 23);
   const Words code =
-      Select(Less(rounded, Splat(kLowestNormal)), subnormal, base + below_one + field);
+      Select(Less(rounded, Splat(kLowestNormalHiFloat8)), subnormal, base + below_one + field);
   return Select(Less(magnitude, Splat((127U - 23) << 23)), Splat(0U), SignCode<HiFloat8>(x) | code);
 }
 

@@ -61,6 +61,7 @@ using Float16 = MiniFloat<DType::kFloat16, 10, 15, 0x7BFF, 0x7E00>;
 // negative zero, and rounds ties away from zero.
 struct HiFloat8 : FormatOf<DType::kHiFloat8> {
   static constexpr float kMax = 32768;
+  static constexpr float kOverflow = 49152;  // One step further, where infinity has its code.
   static constexpr uint32_t kNaNCode = 0x80;
 };
 

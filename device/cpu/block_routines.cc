@@ -7,11 +7,16 @@
 #include "absl/container/fixed_array.h"
 #include "device/cpu/block_encoder.h"
 #include "device/cpu/pipeline.h"
+#include "device/cpu/prefetch.h"
 #include "device/cpu/routines.h"
 #include "device/scalar_rules.h"
+#include "tensor/buffer.h"
 
 namespace quantd::cpu {
 namespace {
+
+// How many are smoothed at a time, so that they stay in the L1 cache.
+constexpr int64_t kSmoothedElements = 4096;
 
 // A matrix whose blocks span all its rows. Both offsets count from the start of the work.
 struct Band {
@@ -66,18 +71,22 @@ Routine EmptyRowsRoutine(const BlockQuantize& c) {
   };
 }
 
+// Only dynamic_quant smooths, so each unit is a row with one scale.
 Routine SmoothingRoutine(const BlockQuantize& c) {
   return [&c, smooth = Pipeline::Quantizing(c.x, DType::kFloat32, Scaling::kMultiply),
           encoder = BlockEncoder::Dynamic(DType::kFloat32, c)](const Work& work) {
-    ForEachBand(c.grid, work, [&](const Band& band) {
-      const int64_t count = band.rows * band.columns;
-      absl::FixedArray<uint8_t, 0> smoothed(BytesOf(DType::kFloat32, count));
-      smooth.RunScaled(work.inputs[0] + BytesOf(c.x, band.first_element), count, smoothed.data(),
-                       {{c.smooth_scales.data()}, c.grid.columns, 1});
-      encoder.Encode(smoothed.data(), band.rows, band.columns,
-                     work.outputs[0] + BytesOf(c.y, band.first_element),
-                     work.outputs[1] + BytesOf(c.scale, band.first_block));
-    });
+    const int64_t columns = c.grid.columns;
+    const int64_t most_rows = std::min(CeilDiv(kSmoothedElements, columns), work.num_units);
+    const Buffer smoothed = Buffer::Allocate(BytesOf(DType::kFloat32, most_rows * columns));
+    for (int64_t row = 0; row < work.num_units; row += most_rows) {
+      const int64_t count = std::min(most_rows, work.num_units - row) * columns;
+      const uint8_t* x = work.inputs[0] + BytesOf(c.x, row * columns);
+      smooth.RunScaled(x, count, smoothed.data(), {{c.smooth_scales.data()}, columns, 1});
+      // Encoding takes longer than smoothing, so that is the time to fetch the next rows.
+      const Access access = {DistanceBetween(smoothed.data(), x + BytesOf(c.x, count)), work.access.bypass_cache};
+      encoder.Encode(smoothed.data(), 1, count, work.outputs[0] + BytesOf(c.y, row * columns),
+                     work.outputs[1] + BytesOf(c.scale, row), access);
+    }
   };
 }
 
@@ -100,7 +109,7 @@ Routine DecodingRoutine(const Grid& grid, int64_t block, DType x, DType y, DType
       for (int64_t row = 0; row < band.rows; ++row) {
         const int64_t first = band.first_element + row * band.columns;
         dequantize.RunScaled(work.inputs[0] + BytesOf(x, first), band.columns,
-                             work.outputs[0] + BytesOf(y, first), runs);
+                             work.outputs[0] + BytesOf(y, first), runs, 0, work.access);
       }
     });
   };
@@ -116,7 +125,7 @@ Routine MakeRoutine(const BlockQuantize& quantize) {
     ForEachBand(c.grid, work, [&](const Band& band) {
       encoder.Encode(work.inputs[0] + BytesOf(c.x, band.first_element), band.rows, band.columns,
                      work.outputs[0] + BytesOf(c.y, band.first_element),
-                     work.outputs[1] + BytesOf(c.scale, band.first_block));
+                     work.outputs[1] + BytesOf(c.scale, band.first_block), work.access);
     });
   };
 }
@@ -127,7 +136,7 @@ Routine MakeRoutine(const MxQuantize& quantize) {
     ForEachBand(c.grid, work, [&](const Band& band) {
       encoder.EncodePairs(work.inputs[0] + BytesOf(c.x, band.first_element), band.columns,
                           work.outputs[0] + BytesOf(c.y, band.first_element),
-                          work.outputs[1] + band.first_block);
+                          work.outputs[1] + band.first_block, work.access);
     });
   };
 }

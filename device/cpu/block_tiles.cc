@@ -2,32 +2,36 @@
 #include <algorithm>
 
 #include "device/cpu/tile.h"
+#include "device/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/block_tiles.cc"
 #include "hwy/foreach_target.h"
 // Each pass over this file includes these again.
-#include "device/cpu/lanes-inl.h"
+#include "device/cpu/steps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr auto kVector = static_cast<int64_t>(kLanes);
+constexpr int64_t kAmaxPrefetchBytes = 4 * kKiB;
 
-// MX blocks are so short that Fill's bookkeeping would cost more than its stores.
-void FillMxBlocks(const float* values, int64_t count, float* tile) {
-  for (const float* end = tile + count; tile < end; tile += MxGrid::kBlock) {
-    const Floats value = Splat(*values++);
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < MxGrid::kBlock; i += kVector) hn::StoreU(value, kFloats, tile + i);
-  }
+// For runs shorter than a vector, and values that do not go round. Each store takes the runs that
+// start within it, and the next overwrites its last one.
+void FillShortRuns(const float* values, int64_t run, int64_t count, float* tile) {
+  const Words lane_runs = ToInt32(hn::Iota(kFloats, 0.5F) / Splat(static_cast<float>(run)));
+  const auto indices = hn::IndicesFromVec(kFloats, lane_runs);
+  const int64_t runs = kVector / run;
+  for (int64_t i = 0; i < count; i += runs * run, values += runs)
+    hn::StoreU(hn::TableLookupLanes(hn::LoadU(kFloats, values), indices), kFloats, tile + i);
 }
 
 void Fill(const float* values, int64_t size, int64_t first, int64_t first_run, int64_t run,
           int64_t count, float* tile) {
-  if (run == MxGrid::kBlock && first_run == run && count <= (size - first) * run) {
-    return FillMxBlocks(values + first, count, tile);
+  if (run < kVector && CeilDiv(count, run) + kVector < size - first) {
+    hn::StoreU(Splat(values[first]), kFloats, tile);
+    return FillShortRuns(values + first + 1, run, count - first_run, tile + first_run);
   }
   int64_t index = first;
   for (int64_t begin = 0, end = first_run; begin < count; begin = end, end += run) {
@@ -56,6 +60,17 @@ struct LargestCodes {
     return LoadBytes(kCodes, x + i * kSize) & hn::Set(kCodes, hwy::LimitsMax<Code>());
   }
 
+  template <int64_t kVectors>
+  static HWY_INLINE Codes OfVectors(const uint8_t* x) {
+    if constexpr (kVectors > 1) {
+      return Max(OfVectors<kVectors / 2>(x),
+                 OfVectors<kVectors / 2>(x + kVectors / 2 * kCount * kSize));
+    } else {
+      Prefetch(x, kAmaxPrefetchBytes);
+      return Magnitudes(x, 0);
+    }
+  }
+
   // Raises the lanes of `largest` by the `count` codes at `x`, reading nothing at or past `end`.
   static HWY_INLINE Codes Include(Codes largest, const uint8_t* x, int64_t count,
                                   const uint8_t* end) {
@@ -68,47 +83,94 @@ struct LargestCodes {
       return Max(largest, Magnitudes(padded, 0));
     }
     // The last vector may overlap the one before it.
-    Codes other = Magnitudes(x, count - kCount);
+    Codes other = OfVectors<1>(x + (count - kCount) * kSize);
     int64_t i = 0;
-    for (; i + 2 * kCount < count; i += 2 * kCount) {
-      largest = Max(largest, Magnitudes(x, i));
-      other = Max(other, Magnitudes(x, i + kCount));
+    for (; i + 4 * kCount < count; i += 4 * kCount) {
+      largest = Max(largest, OfVectors<2>(x + i * kSize));
+      other = Max(other, OfVectors<2>(x + (i + 2 * kCount) * kSize));
     }
-    if (i + kCount < count) largest = Max(largest, Magnitudes(x, i));
+    for (; i + kCount < count; i += kCount) largest = Max(largest, OfVectors<1>(x + i * kSize));
     return Max(largest, other);
   }
 
-  // Writes the value of the largest lane of each of `count` vectors, and spoils those. Folding them
-  // in pairs takes far fewer shuffles than reducing each alone.
-  static HWY_INLINE void Reduce(Codes* vectors, int64_t count, float* amax) {
+  // Returns a vector in which each of kBlocks blocks of kVectors vectors has an equal share of the
+  // lanes. Folding in pairs takes far fewer shuffles than reducing each block alone.
+  template <int64_t kBlocks, int64_t kVectors>
+  static HWY_INLINE Codes Fold(const uint8_t* x) {
+    if constexpr (kBlocks == 1) {
+      return OfVectors<kVectors>(x);
+    } else {
+      return FoldPair(Fold<kBlocks / 2, kVectors>(x),
+                      Fold<kBlocks / 2, kVectors>(x + kBlocks / 2 * kVectors * sizeof(Codes)));
+    }
+  }
+
+  static HWY_INLINE Codes FoldPair(Codes first, [[maybe_unused]] Codes second) {
 #if HWY_TARGET == HWY_SCALAR
-    for (int64_t i = 0; i < count; ++i)
-      amax[i] = Decode(In{}, Splat(static_cast<uint32_t>(vectors[i].raw))).raw;
+    return first;  // With one lane, nothing is ever folded.
 #else
-    for (int64_t lanes = kVector; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
-      for (int64_t i = 0; i < count; i += 2) {
-        const Words low = hn::BitCast(kWords, vectors[i]);
-        const Words high = hn::BitCast(kWords, vectors[std::min(i + 1, count - 1)]);
-        vectors[i / 2] = Max(hn::BitCast(kCodes, hn::ConcatEven(kWords, high, low)),
-                             hn::BitCast(kCodes, hn::ConcatOdd(kWords, high, low)));
-      }
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      Words codes = hn::BitCast(kWords, vectors[i]);
-      if constexpr (kSize == 2) codes = Max(ShiftRight<16>(codes), codes & Splat(0xFFFFU));
-      hn::StoreU(Decode(In{}, codes), kFloats, amax + i * kVector);
-    }
+    const Words low = hn::BitCast(kWords, first);
+    const Words high = hn::BitCast(kWords, second);
+    return Max(hn::BitCast(kCodes, hn::ConcatEven(kWords, high, low)),
+               hn::BitCast(kCodes, hn::ConcatOdd(kWords, high, low)));
 #endif
   }
+
+  // The amax of each of the kLanes blocks that have been folded.
+  static HWY_INLINE Floats ValuesOf(Codes folded) {
+#if HWY_TARGET == HWY_SCALAR
+    Words codes = Splat(static_cast<uint32_t>(folded.raw));
+#else
+    Words codes = hn::BitCast(kWords, folded);
+    if constexpr (kSize == 2) codes = Max(ShiftRight<16>(codes), codes & Splat(0xFFFFU));
+#endif
+    return Decode(In{}, codes);
+  }
+
+  // Writes the value of the largest lane of each of `count` vectors, and spoils those.
+  static HWY_INLINE void Reduce(Codes* vectors, int64_t count, float* amax) {
+    for (int64_t lanes = kVector; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
+      for (int64_t i = 0; i < count; i += 2)
+        vectors[i / 2] = FoldPair(vectors[i], vectors[std::min(i + 1, count - 1)]);
+    }
+    for (int64_t i = 0; i < count; ++i) hn::StoreU(ValuesOf(vectors[i]), kFloats, amax + i * kVector);
+  }
 };
+
+// The usual blocks are a few vectors wide, and need no loop across them. Does as many of those as
+// fill whole vectors of `amax`, and returns how many that is.
+template <class In, int64_t kVectors = std::min<int64_t>(128 / LargestCodes<In>::kCount, 16)>
+int64_t AmaxOfNarrowBlocks(const uint8_t* x, int64_t rows, int64_t columns, int64_t block,
+                           float* amax) {
+  using Largest = LargestCodes<In>;
+  constexpr int64_t kBlock = kVectors * Largest::kCount;
+  if (block != kBlock) {
+    if constexpr (kBlock > int64_t{1} << kLeastShift && kVectors > 1)
+      return AmaxOfNarrowBlocks<In, kVectors / 2>(x, rows, columns, block, amax);
+    return 0;
+  }
+  const int64_t blocks = columns / (kVector * kBlock) * kVector;
+  for (int64_t row = 0; row < rows; ++row, x += columns * Largest::kSize) {
+    for (int64_t i = 0; i < blocks; i += kVector) {
+      Words bits = AsWords(Largest::ValuesOf(
+          Largest::template Fold<kVector, kVectors>(x + i * kBlock * Largest::kSize)));
+      if (row > 0) bits = Max(bits, AsWords(hn::LoadU(kFloats, amax + i)));
+      hn::StoreU(AsFloats(bits), kFloats, amax + i);
+    }
+  }
+  return blocks;
+}
 
 template <class In>
 void Amax(const uint8_t* x, int64_t rows, int64_t columns, int64_t block, float* amax) {
   using Largest = LargestCodes<In>;
   const int64_t row_bytes = columns * Largest::kSize;
   const uint8_t* end = x + rows * row_bytes;
+  const int64_t done = AmaxOfNarrowBlocks<In>(x, rows, columns, block, amax);
+  amax += done;
   typename Largest::Codes largest[kTileMultiple];
-  for (int64_t first = 0; first < columns; first += kTileMultiple * block, amax += kTileMultiple) {
+  for (int64_t first = done * block; first < columns;
+       first += kTileMultiple * block, amax += kTileMultiple) {
     const int64_t last = std::min(first + kTileMultiple * block, columns);
     int64_t count = 0;
     for (const uint8_t* row = x; row != end; row += row_bytes) {
@@ -144,7 +206,7 @@ void Choose(float* amax, size_t count, float limit, float floor, uint8_t* codes)
                              ChooseVector<Scale>(amax + i + kLanes, limit, floor),
                              ChooseVector<Scale>(amax + i + 2 * kLanes, limit, floor),
                              ChooseVector<Scale>(amax + i + 3 * kLanes, limit, floor),
-                             codes + i * Scale::kBits / 8);
+                             {codes + i * Scale::kBits / 8, /*bypass_cache=*/false});
   }
 }
 

@@ -5,59 +5,71 @@
 #define HWY_TARGET_INCLUDE "device/cpu/cast_tiles.cc"
 #include "hwy/foreach_target.h"
 // Each pass over this file includes these again.
-#include "device/cpu/lanes-inl.h"
+#include "device/cpu/map_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
-namespace {
 
-template <class Out, bool kSaturate>
-struct CastOp {
-  static HWY_INLINE auto Apply(Floats x, Operands, size_t) { return Cast<kSaturate>(Out{}, x); }
-};
-
-template <Rounding kRounding>
-struct RoundOp {
-  static HWY_INLINE Words Apply(Floats x, Operands, size_t) {
-    return AsWords(RoundToIntegral<kRounding>(x));
+// Rounded, so it serves only a cast to float32.
+template <>
+struct Reader<Float64> {
+  static HWY_INLINE Floats Values(const uint8_t* x) {
+    const hn::ScalableTag<double> doubles;
+#if HWY_TARGET == HWY_SCALAR
+    return Splat(static_cast<float>(LoadBytes(doubles, x).raw));
+#else
+    const hn::Rebind<float, decltype(doubles)> half;
+    return hn::Combine(kFloats, hn::DemoteTo(half, LoadBytes(doubles, x + 4 * kLanes)),
+                       hn::DemoteTo(half, LoadBytes(doubles, x)));
+#endif
+  }
+  HWY_INLINE Step Read(const uint8_t* x) const {
+    return {Values(x), Values(x + 8 * kLanes), Values(x + 16 * kLanes), Values(x + 24 * kLanes)};
   }
 };
 
-template <class Ins, class Outs, bool kSaturate>
+// The low words, as bits, so it serves only a wrapping cast to 32 bits.
+template <>
+struct Reader<Int64> {
+  static HWY_INLINE Floats Bits(const uint8_t* x) {
+#if HWY_TARGET == HWY_SCALAR
+    return LoadBytes(kFloats, x);
+#else
+    return hn::ConcatEven(kFloats, LoadBytes(kFloats, x + 4 * kLanes), LoadBytes(kFloats, x));
+#endif
+  }
+  HWY_INLINE Step Read(const uint8_t* x) const {
+    return {Bits(x), Bits(x + 8 * kLanes), Bits(x + 16 * kLanes), Bits(x + 24 * kLanes)};
+  }
+};
+
+namespace {
+
+template <class Ins, class Outs, Rule kRule = Rule::kCast>
 TileFn FindCast(DType x, DType y) {
   if (!Includes(Ins{}, x) || !Includes(Outs{}, y)) return nullptr;
   return WithFormat(Ins{}, x, [=]<class In>(In) {
-    return WithFormat(Outs{}, y, []<class Out>(Out) -> TileFn {
-      return MapTile<In, Out, CastOp<Out, kSaturate>>;
-    });
+    return WithFormat(Outs{}, y,
+                      []<class Out>(Out) -> TileFn { return MapTile<In, Out, kRule>; });
   });
 }
 
 TileFn PickCast(DType x, DType y, bool saturate) {
   using Single = FormatList<Float32>;
-  using Halves = FormatList<Float16, BFloat16>;
-  using Eights = FormatList<Float8E4M3, Float8E5M2>;
-  if (saturate) return FindCast<Single, CastTargetFormats, true>(x, y);
-  for (const auto find :
-       {FindCast<Single, CastTargetFormats, false>, FindCast<DecodableFormats, Single, false>,
-        FindCast<Halves, Eights, false>, FindCast<decltype(Halves{} + Eights{}), Halves, false>}) {
+  using Sixteens = FormatList<Float16, BFloat16>;
+  using Narrow = FormatList<Int4, Int8, Float4E2M1, Float4E1M2, Float8E4M3, Float8E5M2, HiFloat8>;
+  using Others = FormatList<Bool, Int16, Uint16, Float8E8M0, Float64>;
+  if (saturate) return FindCast<Single, CastTargetFormats, Rule::kSaturatingCast>(x, y);
+  // It would round an int32 twice.
+  const bool rounds_once = x != DType::kInt32 || y == DType::kFloat32;
+  if (Includes(QuantizedFormats{}, x) && Includes(FloatInputFormats{}, y) && rounds_once)
+    return DequantizeTile(x, y);
+  for (const auto find : {FindCast<Single, CastTargetFormats>, FindCast<Others, Single>,
+                          FindCast<Sixteens, decltype(FloatInputFormats{} + Narrow{})>,
+                          FindCast<FormatList<Int64>, FormatList<Int32>, Rule::kUnchanged>}) {
     if (const TileFn tile = find(x, y)) return tile;
   }
   return nullptr;
-}
-
-TileFn PickRound(Rounding rounding) {
-  switch (rounding) {
-    case Rounding::kFloor:
-      return MapTile<Float32, Float32, RoundOp<Rounding::kFloor>>;
-    case Rounding::kCeil:
-      return MapTile<Float32, Float32, RoundOp<Rounding::kCeil>>;
-    case Rounding::kTruncate:
-      return MapTile<Float32, Float32, RoundOp<Rounding::kTruncate>>;
-    case Rounding::kNearest:
-      break;
-  }
-  return MapTile<Float32, Float32, RoundOp<Rounding::kNearest>>;
 }
 
 }  // namespace
@@ -68,12 +80,10 @@ HWY_AFTER_NAMESPACE();
 namespace quantd::cpu {
 
 HWY_EXPORT(PickCast);
-HWY_EXPORT(PickRound);
 
 TileFn CastTile(DType x, DType y, bool saturate) {
   return HWY_DYNAMIC_DISPATCH(PickCast)(x, y, saturate);
 }
-TileFn RoundTile(Rounding rounding) { return HWY_DYNAMIC_DISPATCH(PickRound)(rounding); }
 
 }  // namespace quantd::cpu
 #endif

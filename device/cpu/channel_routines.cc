@@ -9,6 +9,8 @@
 namespace quantd::cpu {
 namespace {
 
+constexpr int64_t kLongestUnrolled = 32 * kKiB;
+
 ScaleRuns RunsOf(const ChannelScales& channels) {
   const float* zero_points = channels.zero_points.empty() ? nullptr : channels.zero_points.data();
   return {{channels.scales.data(), zero_points}, std::ssize(channels.scales), channels.inner};
@@ -28,59 +30,65 @@ ChannelScales Unrolled(const ChannelScales& channels) {
 }
 
 Routine ChannelRoutine(const Pipeline& pipeline, const ChannelScales& channels, int64_t elements) {
-  // A short period would otherwise end the loops every few elements.
+  // A short period, or short runs, would otherwise end the loops every few elements.
   const int64_t period = std::ssize(channels.scales) * channels.inner;
-  const bool unroll =
-      channels.scales.size() > 1 && period < kTileElements && elements > 2 * kTileElements;
+  const bool has_short_runs = channels.inner > 1 && channels.inner < kTileMultiple;
+  const bool unroll = channels.scales.size() > 1 &&
+                      period < (has_short_runs ? kLongestUnrolled : kTileElements) &&
+                      elements > 2 * std::max(period, kTileElements);
   const auto unrolled = unroll ? std::make_shared<ChannelScales>(Unrolled(channels)) : nullptr;
   return [pipeline, elements, unrolled,
           runs = RunsOf(unroll ? *unrolled : channels)](const Work& work) {
     const ElementRange range(work, elements);
-    pipeline.RunScaled(work.inputs[0], range.count, work.outputs[0], runs, range.first);
+    pipeline.RunScaled(work.inputs[0], range.count, work.outputs[0], runs, range.first, work.access);
   };
 }
 
 // Each strip holds four input columns of tiles one after the other, and one output column that has
-// their rows side by side.
+// their rows side by side. The rows are brought together as codes, when they are smallest.
 void QuantizeNzStrip(const Quantize& c, const Pipeline& pipeline, int64_t strip, const uint8_t* x,
                      uint8_t* y) {
   constexpr int64_t kIn = NzShape::kInputWidth;
   constexpr int64_t kOut = NzShape::kOutputWidth;
-  constexpr int64_t kTile = NzShape::kTileRows * kOut;
+  constexpr int64_t kParts = kOut / kIn;
+  constexpr int64_t kRows = kTileElements / kIn;
+  constexpr int64_t kPieceBytes = kIn / 2;
   const auto [experts, rows, columns] = *c.nz;
   const int64_t expert = strip / (columns / kOut);
   const int64_t first_column = strip % (columns / kOut) * kOut;
+  const int64_t most_rows = std::min(rows, kRows);
 
-  // Restate the scales for the strip's own elements, which are `rows` rows of kOut.
-  ScaleRuns runs = RunsOf(c.channels);
-  alignas(64) float scales[kTile];
-  alignas(64) float zero_points[kTile];
-  if (runs.size > 1 && runs.run == 1) {
-    const Operands row = runs.entries.From(first_column);
-    for (int64_t i = 0; i < kTile; i += kOut) {
-      std::copy_n(row.scales, kOut, scales + i);
-      if (row.zero_points) std::copy_n(row.zero_points, kOut, zero_points + i);
+  // Restate the scales for each input column's own elements, which are `rows` rows of kIn.
+  const ScaleRuns given = RunsOf(c.channels);
+  ScaleRuns runs[kParts];
+  alignas(64) float scales[kParts][kTileElements];
+  alignas(64) float zero_points[kParts][kTileElements];
+  for (int64_t part = 0; part < kParts; ++part) {
+    if (given.size > 1 && given.run == 1) {
+      const Operands row = given.entries.From(first_column + part * kIn);
+      for (int64_t i = 0; i < most_rows * kIn; i += kIn) {
+        std::copy_n(row.scales, kIn, scales[part] + i);
+        if (row.zero_points) std::copy_n(row.zero_points, kIn, zero_points[part] + i);
+      }
+      runs[part] = {{scales[part], row.zero_points ? zero_points[part] : nullptr}, most_rows * kIn};
+    } else if (given.size > 1 && given.run == columns) {
+      runs[part] = {given.entries, given.size, kIn};
+    } else {
+      runs[part] = {given.entries.From(expert % given.size)};
     }
-    runs = {{scales, row.zero_points ? zero_points : nullptr}, kTile, 1};
-  } else if (runs.size > 1 && runs.run == columns) {
-    runs.run = kOut;
-  } else {
-    runs = {runs.entries.From(expert % runs.size), 1, 1};
   }
 
-  const int64_t piece = BytesOf(c.x, kIn);
-  alignas(64) uint8_t tile[kTile * sizeof(float)];
-  for (int64_t row = 0; row < rows; row += NzShape::kTileRows) {
-    for (int64_t i = 0; i < kTile / kIn; ++i) {
-      const uint8_t* from = x + (i % (kOut / kIn) * rows + row + i / (kOut / kIn)) * piece;
-      // A constant size makes each copy a vector move.
-      if (c.x == DType::kFloat32) {
-        std::memcpy(tile + i * piece, from, kIn * 4);
-      } else {
-        std::memcpy(tile + i * piece, from, kIn * 2);
+  alignas(64) uint8_t codes[kRows * kPieceBytes];
+  for (int64_t row = 0; row < rows; row += kRows) {
+    const int64_t count = std::min(kRows, rows - row);
+    for (int64_t part = 0; part < kParts; ++part) {
+      pipeline.RunScaled(x + BytesOf(c.x, (part * rows + row) * kIn), count * kIn, codes, runs[part],
+                         row * kIn, {.prefetch_bytes = BytesOf(c.x, kTileElements)});
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(y + ((row + i) * kParts + part) * kPieceBytes, codes + i * kPieceBytes,
+                    kPieceBytes);
       }
     }
-    pipeline.RunScaled(tile, kTile, y + BytesOf(c.y, row * kOut), runs, row * kOut);
   }
 }
 
@@ -105,7 +113,7 @@ Routine MakeRoutine(const ChannelDequantize& dequantize) {
 }
 
 Routine MakeRoutine(const PackScales& pack) {
-  const Pipeline pipeline(DType::kFloat32, DType::kInt64, {PackScalesTile(pack.round_scale)});
+  const Pipeline pipeline(DType::kFloat32, DType::kInt64, PackScalesTile(pack.round_scale));
   return [&pack, pipeline](const Work& work) {
     const ElementRange range(work, pack.elements);
     const Operands offsets = {.zero_points = pack.offsets.empty() ? nullptr : pack.offsets.data()};

@@ -3,20 +3,41 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "base/process_limits.h"
 #include "device/cpu/routines.h"
 #include "device/run_in_parts.h"
 #include "device/worker_pool.h"
+#include "hwy/cache_control.h"
 #include "hwy/targets.h"
 
 namespace quantd {
 namespace {
 
-// What a thread takes at a time: small enough to stay in its L2 cache once gathered.
-constexpr int64_t kPartBytes = 256 * kKiB;
-// Less work than this takes less time than waking a thread.
-constexpr int64_t kInlineBytes = 128 * kKiB;
+// How much is gathered at a time: little enough to stay in the L2 cache.
+constexpr int64_t kGatherBytes = 256 * kKiB;
+// What a thread takes at a time. Each part starts with nothing prefetched, so the larger the better.
+constexpr int64_t kLargestPartBytes = kMiB;
+constexpr int64_t kPartsPerThread = 4;
+// Work is counted in the bytes that an elementwise kernel would move meanwhile, about 40 in a
+// nanosecond. Any slab this small is quicker to compute than to hand to a thread.
+constexpr int64_t kTrivialWork = 192 * kKiB;
+// A whole launch this small would be done before two threads had woken and reported back.
+constexpr int64_t kShortWork = 4 * kMiB;
+constexpr int64_t kMultiplyAddsPerByte = 5;
+// About the last-level cache that a few cores can count on.
+constexpr int64_t kCacheBytes = 32 * kMiB;
+
+int64_t UnitBytes(const Partition& partition) {
+  return partition.unit_input_bytes() + partition.unit_output_bytes();
+}
+
+int64_t UnitWork(const Launch& launch) {
+  const auto* c = std::get_if<FlatQuant>(&launch.computation);
+  const int64_t multiply_adds = c ? c->rows * c->columns * (c->rows + c->columns) : 0;
+  return UnitBytes(launch.partition) + multiply_adds / kMultiplyAddsPerByte;
+}
 
 // The best of the instruction sets that were compiled and that this processor has.
 const char* InstructionSet() {
@@ -34,9 +55,8 @@ class CpuKernel final : public Kernel {
 
   void Submit(Slab slab, Done done) override {
     const Partition& partition = launch_->partition;
-    const int64_t unit_bytes =
-        std::max(partition.unit_input_bytes(), partition.unit_output_bytes());
-    if (slab.num_units * unit_bytes <= kInlineBytes) {
+    const int64_t most_inline = slab.num_units == partition.units ? kShortWork : kTrivialWork;
+    if (slab.num_units <= most_inline / UnitWork(*launch_)) {
       Compute(slab);
       done(absl::OkStatus());
       return;
@@ -45,11 +65,23 @@ class CpuKernel final : public Kernel {
       Compute(part);
       return absl::OkStatus();
     };
-    RunInParts(workers_, partition, std::move(slab), kPartBytes, compute, std::move(done));
+    const int64_t part_units = CeilDiv(partition.units, kPartsPerThread * workers_.size());
+    const int64_t part_bytes = std::min(part_units * UnitBytes(partition), kLargestPartBytes);
+    RunInParts(workers_, partition, std::move(slab), part_bytes, compute, std::move(done));
   }
 
  private:
   void Compute(const Slab& slab) const {
+    const auto is_flat = [](const absl::Cord& input) { return input.TryFlat().has_value(); };
+    const int64_t most = launch_->partition.UnitsWithin(kGatherBytes);
+    if (slab.num_units <= most || absl::c_all_of(slab.inputs, is_flat)) return ComputeAtOnce(slab);
+    for (int64_t done = 0; done < slab.num_units; done += most) {
+      ComputeAtOnce(PartOf(slab, launch_->partition, slab.first_unit + done,
+                           std::min(most, slab.num_units - done)));
+    }
+  }
+
+  void ComputeAtOnce(const Slab& slab) const {
     cpu::Work work = {.first_unit = slab.first_unit, .num_units = slab.num_units};
     std::array<Buffer, std::tuple_size_v<decltype(work.inputs)>> gathered;
     for (size_t i = 0; i < slab.inputs.size(); ++i) {
@@ -63,7 +95,10 @@ class CpuKernel final : public Kernel {
       }
     }
     for (size_t i = 0; i < slab.outputs.size(); ++i) work.outputs[i] = slab.outputs[i].data();
+    const Partition& partition = launch_->partition;
+    work.access.bypass_cache = slab.read_late && partition.units > kCacheBytes / UnitBytes(partition);
     routine_(work);
+    if (work.access.bypass_cache) hwy::FlushStream();
   }
 
   const std::shared_ptr<const Launch> launch_;

@@ -11,11 +11,12 @@ namespace {
 
 constexpr int64_t kCell = 4;
 
-// Zeroed room for a matrix and for what the products read and write past it.
+// Room for a matrix, and zeroed room for what the products read and write past it.
 Buffer MatrixBuffer(int64_t rows, int64_t columns) {
   Buffer buffer =
       Buffer::Allocate(kCell * ((rows + kMatmulRowMultiple) * columns + kMatmulSpareCells));
-  std::memset(buffer.data(), 0, buffer.size());
+  const int64_t used = kCell * rows * columns;
+  std::memset(buffer.data() + used, 0, buffer.size() - used);
   return buffer;
 }
 
@@ -43,7 +44,7 @@ KroneckerTransform::KroneckerTransform(const FlatQuant& flat_quant)
       columns_(flat_quant.columns),
       has_right_(!flat_quant.right.empty()),
       widen_(Pipeline::Casting(flat_quant.x, DType::kFloat32)),
-      narrow_(Pipeline::Casting(DType::kFloat32, flat_quant.x)),
+      round_(Pipeline::RoundingTo(flat_quant.x)),
       left_(SquareBuffer(flat_quant.left, rows_)),
       right_(SquareBuffer(flat_quant.right, columns_)),
       paired_(Pair(flat_quant)) {}
@@ -61,6 +62,8 @@ std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(const FlatQua
   Paired paired = {*matmul, MatrixBuffer(rows, CeilDiv(rows, 2)),
                    MatrixBuffer(columns / 2, columns), std::ldexp(1.0F, -126 - matrix_steps + 7)};
   const Pipeline narrow = Pipeline::Casting(DType::kFloat32, DType::kBFloat16);
+  // An odd row is paired with a zero.
+  std::memset(paired.left.data(), 0, paired.left.size());
   for (int64_t row = 0; row < rows; ++row) {
     narrow.Run(&flat_quant.left[row * rows], rows,
                paired.left.data() + kCell * row * CeilDiv(rows, 2));
@@ -81,11 +84,10 @@ const uint8_t* KroneckerTransform::Apply(const uint8_t* x, Scratch& scratch) con
   float* second = FloatsOf(scratch.second);
   widen_.Run(x, count, first);
   if (has_right_) {
-    matmul_(first, right_.data(), rows_, columns_, columns_, second);
-    narrow_.Run(second, count, second);
-    widen_.Run(second, count, first);
+    matmul_({scratch.first.data(), right_.data(), rows_, columns_, columns_, second, x + 2 * count});
+    round_.Run(second, count, first);
   }
-  matmul_(left_.data(), first, rows_, rows_, columns_, second);
+  matmul_({left_.data(), scratch.first.data(), rows_, rows_, columns_, second});
   return scratch.second.data();
 }
 
@@ -95,17 +97,14 @@ bool KroneckerTransform::TryPaired(const uint8_t* x, Scratch& scratch) const {
   const int64_t count = rows_ * columns_;
   uint8_t* first = scratch.first.data();
   float* second = FloatsOf(scratch.second);
-  // A copy, because the loops read past the token's end.
-  std::memcpy(first, x, 2 * count);
-  std::memset(first + 2 * count, 0, kCell * kMatmulSpareCells);
-  if (!matmul.none_below(first, count, paired_->least_input)) return false;
+  if (!matmul.none_below(x, count, paired_->least_input)) return false;
   if (has_right_) {
-    matmul.multiply(first, paired_->right.data(), rows_, columns_ / 2, columns_, second);
+    matmul.multiply({x, paired_->right.data(), rows_, columns_ / 2, columns_, second, x + 2 * count});
   } else {
-    widen_.Run(first, count, second);
+    widen_.Run(x, count, second);
   }
   matmul.pair_rows(second, rows_, columns_, first);
-  matmul.multiply(paired_->left.data(), first, rows_, CeilDiv(rows_, 2), columns_, second);
+  matmul.multiply({paired_->left.data(), first, rows_, CeilDiv(rows_, 2), columns_, second});
   return true;
 }
 

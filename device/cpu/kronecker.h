@@ -44,7 +44,7 @@ class KroneckerTransform {
   int64_t columns_;
   bool has_right_;
   Pipeline widen_;
-  Pipeline narrow_;
+  Pipeline round_;
   MatmulFn matmul_ = Float32Matmul();
   Buffer left_;
   Buffer right_;

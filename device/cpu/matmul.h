@@ -6,15 +6,25 @@
 
 namespace quantd::cpu {
 
-// The products work in whole vectors and in bands of rows, so every array must have room for
+// The products work in whole vectors and in bands of rows, so b and c must have room for
 // kMatmulRowMultiple - 1 more rows, and then for kMatmulSpareCells more cells.
 inline constexpr int64_t kMatmulRowMultiple = 4;
 inline constexpr int64_t kMatmulSpareCells = 64;
 
 // c[rows, columns] = a[rows, depth] @ b[depth, columns], dense and row-major, in float32. `a` and
 // `b` are arrays of 32-bit cells.
-using MatmulFn = void (*)(const void* a, const void* b, int64_t rows, int64_t depth,
-                          int64_t columns, float* c);
+struct Product {
+  const uint8_t* a;
+  const uint8_t* b;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  float* c;
+  // Memory of a's size to fetch meanwhile. It is never read, so it need not exist.
+  const uint8_t* upcoming = a;
+};
+
+using MatmulFn = void (*)(const Product& product);
 
 // Each cell is a float32.
 MatmulFn Float32Matmul();
@@ -24,10 +34,9 @@ MatmulFn Float32Matmul();
 struct BFloat16Matmul {
   // Each cell is two bfloat16 values that are neighbours in depth, which halves `depth`.
   MatmulFn multiply;
-  // Rounds a float32 matrix to bfloat16 and pairs its rows, for use as `b`.
+  // Rounds a float32 matrix without subnormals to bfloat16 and pairs its rows, for use as `b`.
   void (*pair_rows)(const float* matrix, int64_t rows, int64_t columns, void* cells);
-  // Whether each of `count` bfloat16 values is zero or at least `least` in magnitude. It reads
-  // whole vectors.
+  // Whether each of `count` bfloat16 values is zero or at least `least` in magnitude.
   bool (*none_below)(const uint8_t* x, int64_t count, float least);
 };
 

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "absl/container/inlined_vector.h"
 #include "device/cpu/tile.h"
 #include "tensor/dtype.h"
 
@@ -15,33 +14,43 @@ struct ScaleRuns {
   int64_t run = 1;
 };
 
-// Maps any number of elements from x's dtype to y's, through loops that hand each other tiles of
-// float32. The first loop gets the operands.
+// Maps any number of elements from x's dtype to y's: through one loop, or through two that meet in
+// the L1 cache. x and y do not overlap.
 class Pipeline {
  public:
-  using Stages = absl::InlinedVector<TileFn, 3>;
-
-  // dtype_cast's rule, from any decodable dtype.
+  // dtype_cast's rule, from any decodable dtype, or for a pair that CastTile has.
   static Pipeline Casting(DType x, DType y, bool saturate = false);
+  // From float32 to the nearest value of `dtype`, as a float32.
+  static Pipeline RoundingTo(DType dtype);
   static Pipeline Quantizing(DType x, DType y, Scaling scaling,
                              Rounding rounding = Rounding::kNearest);
   static Pipeline Dequantizing(DType x, DType y);
 
-  Pipeline(DType x, DType y, Stages stages);
+  Pipeline(DType x, DType y, TileFn first, TileFn second = nullptr)
+      : x_(x), y_(y), first_(first), second_(second) {}
 
-  void Run(const void* x, int64_t count, void* y, Operands operands = {}) const;
+  // Any operands have an entry for each element.
+  void Run(const void* x, int64_t count, void* y, Operands operands = {}, Access access = {}) const;
 
   // As Run, for the `count` elements that `scales` numbers from `first`.
-  void RunScaled(const void* x, int64_t count, void* y, const ScaleRuns& scales,
-                 int64_t first = 0) const;
+  void RunScaled(const void* x, int64_t count, void* y, const ScaleRuns& scales, int64_t first = 0,
+                 Access access = {}) const;
 
  private:
-  void RunWhole(const uint8_t* x, int64_t count, uint8_t* y, Operands operands) const;
-  void RunPadded(const uint8_t* x, int64_t count, uint8_t* y, Operands operands) const;
+  Tile TileOf(const void* x, int64_t count, void* y, Access access) const;
+  Tile PartOf(Tile tile, int64_t begin, int64_t count) const;
+  void RunTile(const Tile& tile) const;
+  void RunWhole(Tile tile) const;
+  void RunTwoLoops(const Tile& tile) const;
+  void RunPadded(Tile tile) const;
+  void RunFilled(const Tile& all, const ScaleRuns& scales, int64_t first) const;
 
   DType x_;
   DType y_;
-  Stages stages_;
+  TileFn first_;
+  TileFn second_;
+  Scaling scaling_ = Scaling::kDivide;
+  Rounding rounding_ = Rounding::kNearest;
   FillFn fill_ = FillRuns();
 };
 

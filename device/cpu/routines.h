@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "device/computation.h"
+#include "device/cpu/tile.h"
 
 namespace quantd::cpu {
 
@@ -16,6 +17,7 @@ struct Work {
   int64_t num_units = 0;
   std::array<const uint8_t*, 3> inputs = {};
   std::array<uint8_t*, 2> outputs = {};
+  Access access;  // For the first output.
 };
 
 // Computes on the calling thread, and may be called on several at once. It refers to the

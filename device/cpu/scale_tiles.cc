@@ -5,61 +5,69 @@
 #define HWY_TARGET_INCLUDE "device/cpu/scale_tiles.cc"
 #include "hwy/foreach_target.h"
 // Each pass over this file includes these again.
-#include "device/cpu/lanes-inl.h"
+#include "device/cpu/map_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Out, Scaling kScaling>
-struct QuantizeOp {
-  static HWY_INLINE Words Apply(Floats x, Operands operands, size_t i) {
-    const Floats scale = hn::LoadU(kFloats, operands.scales + i);
-    Floats value = kScaling == Scaling::kDivide ? x / scale : x * scale;
-    if (operands.zero_points) value = value + hn::LoadU(kFloats, operands.zero_points + i);
-    if constexpr (std::is_same_v<Out, Float32>) {
-      return AsWords(value);
-    } else {
-      return EncodeUnmasked(Out{}, value);
-    }
+HWY_INLINE Step Rounded(Step x, Rounding rounding) {
+  using hn::Ceil, hn::Floor, hn::Trunc;
+  if (rounding == Rounding::kNearest) return x;  // Encoding does that.
+  if (rounding == Rounding::kFloor) return {Floor(x.a), Floor(x.b), Floor(x.c), Floor(x.d)};
+  if (rounding == Rounding::kCeil) return {Ceil(x.a), Ceil(x.b), Ceil(x.c), Ceil(x.d)};
+  return {Trunc(x.a), Trunc(x.b), Trunc(x.c), Trunc(x.d)};
+}
+
+template <bool kMayRound>
+struct Quantizing {
+  static HWY_INLINE Step Apply(Step x, const Tile& tile, size_t i) {
+    const Step scales = OperandsOf(tile, tile.operands.scales, i);
+    x = tile.scaling == Scaling::kDivide ? x / scales : x * scales;
+    if (tile.operands.zero_points) x = x + OperandsOf(tile, tile.operands.zero_points, i);
+    return kMayRound ? Rounded(x, tile.rounding) : x;
   }
 };
 
-template <class Out>
-struct DequantizeOp {
-  static HWY_INLINE Words Apply(Floats x, Operands operands, size_t i) {
-    if (operands.zero_points) x = x - hn::LoadU(kFloats, operands.zero_points + i);
-    return Cast<false>(Out{}, x * hn::LoadU(kFloats, operands.scales + i));
+struct Dequantizing {
+  static HWY_INLINE Step Apply(Step x, const Tile& tile, size_t i) {
+    if (tile.operands.zero_points) x = x - OperandsOf(tile, tile.operands.zero_points, i);
+    return tile.operands.scales ? x * OperandsOf(tile, tile.operands.scales, i) : x;
   }
 };
 
-template <bool kRoundScale>
-struct PackScalesOp {
-  static HWY_INLINE WordPair Apply(Floats scale, Operands operands, size_t i) {
-    const float* offsets = operands.zero_points;
-    return PackScale<kRoundScale>(scale, offsets ? hn::LoadU(kFloats, offsets + i) : Splat(0.0F));
+template <bool kRound>
+void PackScales(const Tile& tile) {
+  const Floats zero = Splat(0.0F);
+  for (size_t i = 0; i < static_cast<size_t>(tile.count); i += kStep) {
+    const Step scales = Reader<Float32>().Read(tile.x + OffsetOf<32>(i));
+    const Step offsets = tile.operands.zero_points ? OperandsOf(tile, tile.operands.zero_points, i)
+                                                   : Step{zero, zero, zero, zero};
+    StoreCodes<64>(PackScale<kRound>(scales.a, offsets.a), PackScale<kRound>(scales.b, offsets.b),
+                   PackScale<kRound>(scales.c, offsets.c), PackScale<kRound>(scales.d, offsets.d),
+                   {tile.y + OffsetOf<64>(i), tile.access.bypass_cache});
   }
-};
+}
 
-TileFn PickQuantize(DType x, DType y, Scaling scaling) {
-  return WithFormat(FloatInputFormats{}, x, [=]<class In>(In) {
-    return WithFormat(QuantizedFormats{} + FormatList<Float32>{}, y, [=]<class Out>(Out) {
-      return scaling == Scaling::kDivide ? MapTile<In, Out, QuantizeOp<Out, Scaling::kDivide>>
-                                         : MapTile<In, Out, QuantizeOp<Out, Scaling::kMultiply>>;
+TileFn PickQuantize(DType x, DType y) {
+  return WithFormat(FloatInputFormats{}, x, [=]<class In>(In) -> TileFn {
+    if (y == DType::kFloat32) return MapTile<In, Float32, Rule::kUnchanged, Quantizing<false>>;
+    return WithFormat(QuantizedFormats{}, y, []<class Out>(Out) -> TileFn {
+      return MapTile<In, Out, Rule::kEncode, Quantizing<IntegerFormat<Out>>>;
     });
   });
 }
 
 TileFn PickDequantize(DType x, DType y) {
   return WithFormat(QuantizedFormats{}, x, [=]<class In>(In) {
-    return WithFormat(FloatInputFormats{}, y,
-                      []<class Out>(Out) -> TileFn { return MapTile<In, Out, DequantizeOp<Out>>; });
+    return WithFormat(FloatInputFormats{}, y, []<class Out>(Out) -> TileFn {
+      return MapTile<In, Out, Rule::kCast, Dequantizing>;
+    });
   });
 }
 
 TileFn PickPackScales(bool round_scale) {
-  return round_scale ? MapTile<Float32, Int64, PackScalesOp<true>>
-                     : MapTile<Float32, Int64, PackScalesOp<false>>;
+  return round_scale ? PackScales<true> : PackScales<false>;
 }
 
 }  // namespace
@@ -73,9 +81,7 @@ HWY_EXPORT(PickQuantize);
 HWY_EXPORT(PickDequantize);
 HWY_EXPORT(PickPackScales);
 
-TileFn QuantizeTile(DType x, DType y, Scaling scaling) {
-  return HWY_DYNAMIC_DISPATCH(PickQuantize)(x, y, scaling);
-}
+TileFn QuantizeTile(DType x, DType y) { return HWY_DYNAMIC_DISPATCH(PickQuantize)(x, y); }
 TileFn DequantizeTile(DType x, DType y) { return HWY_DYNAMIC_DISPATCH(PickDequantize)(x, y); }
 TileFn PackScalesTile(bool round_scale) {
   return HWY_DYNAMIC_DISPATCH(PickPackScales)(round_scale);

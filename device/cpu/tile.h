@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/math.h"
 #include "device/computation.h"
 #include "tensor/dtype.h"
 
@@ -14,30 +15,50 @@ namespace quantd::cpu {
 inline constexpr int64_t kTileElements = 1024;
 // A loop takes a multiple of this many elements. Pipeline pads the rest.
 inline constexpr int64_t kTileMultiple = 64;
-// How far ahead of its input a loop asks for memory.
-inline constexpr size_t kPrefetchBytes = 8192;
+// A loop reads the operands of runs of at least 2^kLeastShift elements as they are.
+inline constexpr int kLeastShift = 4;
 
-// One scale and one zero point for each element.
 struct Operands {
-  const float* scales = nullptr;
-  const float* zero_points = nullptr;  // Null if there are none.
+  const float* scales = nullptr;       // Null if there are none.
+  const float* zero_points = nullptr;  // Likewise.
 
-  Operands From(int64_t element) const {
-    return {scales ? scales + element : nullptr, zero_points ? zero_points + element : nullptr};
+  Operands From(int64_t entry) const {
+    return {scales ? scales + entry : nullptr, zero_points ? zero_points + entry : nullptr};
   }
 };
 
-// Maps `count` elements of x to y. Neither need be aligned.
-using TileFn = void (*)(const uint8_t* x, Operands operands, size_t count, uint8_t* y);
+// How a loop treats memory. No result depends on it.
+struct Access {
+  // How far ahead of its input it asks for memory. 0 leaves that to the Pipeline or BlockEncoder.
+  int64_t prefetch_bytes = 0;
+  // Saves reading an output's memory before it is written. That pays if the output would have left
+  // the cache before its reader comes. The thread must call hwy::FlushStream afterwards.
+  bool bypass_cache = false;
+};
+
+// Maps `count` elements of x to y. Neither need be aligned, unless y bypasses the cache.
+struct Tile {
+  const uint8_t* x = nullptr;
+  uint8_t* y = nullptr;
+  int64_t count = 0;
+  // Element i uses entry (first + i) >> shift. A shift other than 0 is at least kLeastShift, and
+  // then `first` is a multiple of 2^kLeastShift.
+  Operands operands;
+  int64_t first = 0;
+  int shift = 0;
+  // Branching on these costs a loop nothing, and a loop for each would take long to compile.
+  Scaling scaling = Scaling::kDivide;
+  Rounding rounding = Rounding::kNearest;
+  Access access;
+};
+
+using TileFn = void (*)(const Tile& tile);
 
 // encode(x / scale + zero_point), or with a product. A float32 `y` gets the unrounded values.
-TileFn QuantizeTile(DType x, DType y, Scaling scaling);
+TileFn QuantizeTile(DType x, DType y);
 
-// y((x - zero_point) * scale).
+// y((x - zero_point) * scale). Without operands it is a cast.
 TileFn DequantizeTile(DType x, DType y);
-
-// Rounds float32 values to integral ones.
-TileFn RoundTile(Rounding rounding);
 
 // dtype_cast's rule. There is a loop from float32, one to float32 from any decodable dtype, and one
 // for the most used other pairs; the rest give null.

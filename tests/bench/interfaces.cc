@@ -61,7 +61,7 @@ absl::StatusOr<Timed> KernelCall(const Workload& workload) {
   const auto launch = std::make_shared<Launch>(plan.launch);
   if (plan.bind) QUANTD_RETURN_IF_ERROR(plan.bind(workload.tensors, launch->computation));
   QUANTD_ASSIGN_OR_RETURN(const std::shared_ptr<Kernel> kernel, cpu.Prepare(launch));
-  Slab slab = {.num_units = launch->partition.units};
+  Slab slab = {.num_units = launch->partition.units, .read_late = true};
   for (const std::string& name : plan.sliced_inputs)
     slab.inputs.push_back(workload.tensors.at(name).bytes);
   for (const TensorSpec& output : plan.outputs) slab.outputs.push_back(Touched(output.num_bytes()));

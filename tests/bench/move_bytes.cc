@@ -12,24 +12,29 @@ namespace {
 using Line = uint64_t __attribute__((vector_size(64)));
 constexpr int64_t kLine = sizeof(Line);
 constexpr int64_t kPrefetchLines = 64;
+constexpr int64_t kLinesPerStep = 8;
 
 #ifdef __x86_64__
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 void MoveLines(const Line* from, int64_t reads, Line* to, int64_t writes) {
-  // Whole lines at a time, in the ratio of the two sizes, rounded to favour the copy.
-  const int64_t steps = std::max<int64_t>(std::min(reads, writes), 1);
-  const int64_t reads_per_step = (reads + steps / 8) / steps;
-  const int64_t writes_per_step = (writes + steps / 8) / steps;
-  const int64_t whole = std::min(reads / std::max<int64_t>(reads_per_step, 1),
-                                 writes / std::max<int64_t>(writes_per_step, 1));
-  for (int64_t step = 0; step < whole; ++step) {
-    Line line = {};
-    for (int64_t i = 0; i < reads_per_step; ++i) {
+  // A few lines of each in turn, in the ratio of the two sizes.
+  const int64_t steps = CeilDiv(std::max(reads, writes) + 1, kLinesPerStep);
+  const int64_t reads_per_step = reads / steps;
+  const int64_t writes_per_step = writes / steps;
+  Line line = {};
+  for (int64_t step = 0, reads_owed = 0, writes_owed = 0; step < steps; ++step) {
+    reads_owed += reads % steps;
+    writes_owed += writes % steps;
+    const int64_t extra_read = reads_owed >= steps ? 1 : 0;
+    const int64_t extra_write = writes_owed >= steps ? 1 : 0;
+    reads_owed -= extra_read * steps;
+    writes_owed -= extra_write * steps;
+    for (int64_t i = 0; i < reads_per_step + extra_read; ++i) {
       __builtin_prefetch(from + kPrefetchLines);
       line ^= *from++;
     }
-    for (int64_t i = 0; i < writes_per_step; ++i) *to++ = line;
+    for (int64_t i = 0; i < writes_per_step + extra_write; ++i) *to++ = line;
   }
 }
 
