@@ -63,12 +63,10 @@ Partition Split(const FlatQuant& c) {
 }
 
 Partition Split(const BlockQuantize& c) {
-  // Whether a row is smoothed is not known until its factors are bound.
-  const int64_t smoothed = c.grid.block_rows == 1 ? c.grid.columns : 0;
   return {c.grid.batches * c.grid.bands_per_batch(),
           {Bands(c.x, c.grid)},
           {Bands(c.y, c.grid), Even(c.scale, c.grid.blocks_per_band)},
-          kScratchBytesPerBlock * c.grid.blocks_per_band + BytesOf(DType::kFloat32, smoothed)};
+          kScratchBytesPerBlock * c.grid.blocks_per_band};
 }
 
 Partition Split(const BlockDequantize& c) {

@@ -7,16 +7,11 @@
 #include "absl/container/fixed_array.h"
 #include "device/cpu/block_encoder.h"
 #include "device/cpu/pipeline.h"
-#include "device/cpu/prefetch.h"
 #include "device/cpu/routines.h"
 #include "device/scalar_rules.h"
-#include "tensor/buffer.h"
 
 namespace quantd::cpu {
 namespace {
-
-// How many are smoothed at a time, so that they stay in the L1 cache.
-constexpr int64_t kSmoothedElements = 4096;
 
 // A matrix whose blocks span all its rows. Both offsets count from the start of the work.
 struct Band {
@@ -73,19 +68,12 @@ Routine EmptyRowsRoutine(const BlockQuantize& c) {
 
 // Only dynamic_quant smooths, so each unit is a row with one scale.
 Routine SmoothingRoutine(const BlockQuantize& c) {
-  return [&c, smooth = Pipeline::Quantizing(c.x, DType::kFloat32, Scaling::kMultiply),
-          encoder = BlockEncoder::Dynamic(DType::kFloat32, c)](const Work& work) {
-    const int64_t columns = c.grid.columns;
-    const int64_t most_rows = std::min(CeilDiv(kSmoothedElements, columns), work.num_units);
-    const Buffer smoothed = Buffer::Allocate(BytesOf(DType::kFloat32, most_rows * columns));
-    for (int64_t row = 0; row < work.num_units; row += most_rows) {
-      const int64_t count = std::min(most_rows, work.num_units - row) * columns;
-      const uint8_t* x = work.inputs[0] + BytesOf(c.x, row * columns);
-      smooth.RunScaled(x, count, smoothed.data(), {{c.smooth_scales.data()}, columns, 1});
-      // Encoding takes longer than smoothing, so that is the time to fetch the next rows.
-      const Access access = {DistanceBetween(smoothed.data(), x + BytesOf(c.x, count)), work.access.bypass_cache};
-      encoder.Encode(smoothed.data(), 1, count, work.outputs[0] + BytesOf(c.y, row * columns),
-                     work.outputs[1] + BytesOf(c.scale, row), access);
+  return [&c, encoder = BlockEncoder::Dynamic(c)](const Work& work) {
+    for (int64_t row = 0; row < work.num_units; ++row) {
+      const int64_t first = row * c.grid.columns;
+      encoder.EncodeProducts(work.inputs[0] + BytesOf(c.x, first), c.smooth_scales.data(),
+                             work.outputs[0] + BytesOf(c.y, first),
+                             work.outputs[1] + BytesOf(c.scale, row), work.access);
     }
   };
 }
@@ -121,7 +109,7 @@ Routine MakeRoutine(const BlockQuantize& quantize) {
   const BlockQuantize& c = quantize;
   if (c.grid.columns == 0) return EmptyRowsRoutine(c);
   if (!c.smooth_scales.empty()) return SmoothingRoutine(c);
-  return [&c, encoder = BlockEncoder::Dynamic(c.x, c)](const Work& work) {
+  return [&c, encoder = BlockEncoder::Dynamic(c)](const Work& work) {
     ForEachBand(c.grid, work, [&](const Band& band) {
       encoder.Encode(work.inputs[0] + BytesOf(c.x, band.first_element), band.rows, band.columns,
                      work.outputs[0] + BytesOf(c.y, band.first_element),

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "device/cpu/block_tiles.cc"
 #include "hwy/foreach_target.h"
 // Each pass over this file includes these again.
-#include "device/cpu/steps-inl.h"
+#include "device/cpu/tables-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
@@ -61,19 +61,18 @@ struct LargestCodes {
   }
 
   template <int64_t kVectors>
-  static HWY_INLINE Codes OfVectors(const uint8_t* x) {
+  HWY_INLINE Codes OfVectors(const uint8_t* x) const {
     if constexpr (kVectors > 1) {
       return Max(OfVectors<kVectors / 2>(x),
                  OfVectors<kVectors / 2>(x + kVectors / 2 * kCount * kSize));
     } else {
-      Prefetch(x, kAmaxPrefetchBytes);
+      Prefetch(x, prefetch_bytes);
       return Magnitudes(x, 0);
     }
   }
 
-  // Raises the lanes of `largest` by the `count` codes at `x`, reading nothing at or past `end`.
-  static HWY_INLINE Codes Include(Codes largest, const uint8_t* x, int64_t count,
-                                  const uint8_t* end) {
+  // Raises the lanes of `largest` by the `count` codes at `x`.
+  HWY_INLINE Codes Include(Codes largest, const uint8_t* x, int64_t count) const {
     if (HWY_UNLIKELY(count < kCount)) {
       if (end - x >= kCount * kSize) {
         return Max(largest, hn::IfThenElseZero(hn::FirstN(kCodes, count), Magnitudes(x, 0)));
@@ -96,7 +95,7 @@ struct LargestCodes {
   // Returns a vector in which each of kBlocks blocks of kVectors vectors has an equal share of the
   // lanes. Folding in pairs takes far fewer shuffles than reducing each block alone.
   template <int64_t kBlocks, int64_t kVectors>
-  static HWY_INLINE Codes Fold(const uint8_t* x) {
+  HWY_INLINE Codes Fold(const uint8_t* x) const {
     if constexpr (kBlocks == 1) {
       return OfVectors<kVectors>(x);
     } else {
@@ -135,25 +134,26 @@ struct LargestCodes {
     }
     for (int64_t i = 0; i < count; ++i) hn::StoreU(ValuesOf(vectors[i]), kFloats, amax + i * kVector);
   }
+
+  const uint8_t* end;  // Nothing is read from here on.
+  int64_t prefetch_bytes;
 };
 
 // The usual blocks are a few vectors wide, and need no loop across them. Does as many of those as
 // fill whole vectors of `amax`, and returns how many that is.
 template <class In, int64_t kVectors = std::min<int64_t>(128 / LargestCodes<In>::kCount, 16)>
-int64_t AmaxOfNarrowBlocks(const uint8_t* x, int64_t rows, int64_t columns, int64_t block,
-                           float* amax) {
-  using Largest = LargestCodes<In>;
-  constexpr int64_t kBlock = kVectors * Largest::kCount;
+int64_t AmaxOfNarrowBlocks(LargestCodes<In> codes, Matrix x, int64_t block, float* amax) {
+  constexpr int64_t kBlock = kVectors * LargestCodes<In>::kCount;
   if (block != kBlock) {
     if constexpr (kBlock > int64_t{1} << kLeastShift && kVectors > 1)
-      return AmaxOfNarrowBlocks<In, kVectors / 2>(x, rows, columns, block, amax);
+      return AmaxOfNarrowBlocks<In, kVectors / 2>(codes, x, block, amax);
     return 0;
   }
-  const int64_t blocks = columns / (kVector * kBlock) * kVector;
-  for (int64_t row = 0; row < rows; ++row, x += columns * Largest::kSize) {
+  const int64_t blocks = x.columns / (kVector * kBlock) * kVector;
+  for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t i = 0; i < blocks; i += kVector) {
-      Words bits = AsWords(Largest::ValuesOf(
-          Largest::template Fold<kVector, kVectors>(x + i * kBlock * Largest::kSize)));
+      const uint8_t* first = x.bytes + (row * x.stride + i * kBlock) * codes.kSize;
+      Words bits = AsWords(codes.ValuesOf(codes.template Fold<kVector, kVectors>(first)));
       if (row > 0) bits = Max(bits, AsWords(hn::LoadU(kFloats, amax + i)));
       hn::StoreU(AsFloats(bits), kFloats, amax + i);
     }
@@ -162,27 +162,52 @@ int64_t AmaxOfNarrowBlocks(const uint8_t* x, int64_t rows, int64_t columns, int6
 }
 
 template <class In>
-void Amax(const uint8_t* x, int64_t rows, int64_t columns, int64_t block, float* amax) {
+void Amax(const Matrix& given, int64_t block, float* amax) {
   using Largest = LargestCodes<In>;
-  const int64_t row_bytes = columns * Largest::kSize;
-  const uint8_t* end = x + rows * row_bytes;
-  const int64_t done = AmaxOfNarrowBlocks<In>(x, rows, columns, block, amax);
+  const Matrix x = given;
+  const int64_t row_bytes = x.stride * Largest::kSize;
+  const Largest codes = {
+      .end = x.bytes + (x.rows - 1) * row_bytes + x.columns * Largest::kSize,
+      .prefetch_bytes = x.rows == 1 ? kAmaxPrefetchBytes
+                                    : row_bytes * CeilDiv(kAmaxPrefetchBytes, x.columns * Largest::kSize)};
+  const int64_t done = AmaxOfNarrowBlocks<In>(codes, x, block, amax);
   amax += done;
   typename Largest::Codes largest[kTileMultiple];
-  for (int64_t first = done * block; first < columns;
+  for (int64_t first = done * block; first < x.columns;
        first += kTileMultiple * block, amax += kTileMultiple) {
-    const int64_t last = std::min(first + kTileMultiple * block, columns);
+    const int64_t last = std::min(first + kTileMultiple * block, x.columns);
     int64_t count = 0;
-    for (const uint8_t* row = x; row != end; row += row_bytes) {
+    for (int64_t row = 0; row < x.rows; ++row) {
       count = 0;
       for (int64_t column = first; column < last; column += block, ++count) {
-        largest[count] =
-            Largest::Include(row == x ? hn::Zero(Largest::kCodes) : largest[count],
-                             row + column * Largest::kSize, std::min(block, last - column), end);
+        largest[count] = codes.Include(row == 0 ? hn::Zero(Largest::kCodes) : largest[count],
+                                       x.bytes + row * row_bytes + column * Largest::kSize,
+                                       std::min(block, last - column));
       }
     }
     Largest::Reduce(largest, count, amax);
   }
+}
+
+template <class In>
+float AmaxOfProducts(const uint8_t* x, const float* factors, int64_t count) {
+  constexpr auto kCount = static_cast<int64_t>(kStep);
+  if (count < kCount) {
+    uint8_t padded_x[OffsetOf<In::kBits>(kStep)] = {};
+    float padded_factors[kStep] = {};
+    std::copy_n(x, OffsetOf<In::kBits>(count), padded_x);
+    std::copy_n(factors, count, padded_factors);
+    return AmaxOfProducts<In>(padded_x, padded_factors, kCount);
+  }
+  const Reader<In> reader = {};
+  Words largest = Splat(0U);
+  for (int64_t next = 0; next < count; next += kCount) {
+    const int64_t i = std::min(next, count - kCount);  // The last step may overlap the one before.
+    const auto [a, b, c, d] = reader.Read(x + OffsetOf<In::kBits>(i)) * LoadFloats(factors + i);
+    largest = Max(largest, Max(Max(MagnitudeBits(a), MagnitudeBits(b)),
+                               Max(MagnitudeBits(c), MagnitudeBits(d))));
+  }
+  return hn::GetLane(AsFloats(hn::MaxOfLanes(kWords, largest)));
 }
 
 template <class Scale>
@@ -216,6 +241,11 @@ AmaxFn PickAmax(DType x) {
   return WithFormat(FloatInputFormats{}, x, []<class In>(In) -> AmaxFn { return Amax<In>; });
 }
 
+ProductAmaxFn PickProductAmax(DType x) {
+  return WithFormat(FloatInputFormats{}, x,
+                    []<class In>(In) -> ProductAmaxFn { return AmaxOfProducts<In>; });
+}
+
 ScaleFn PickChoose(DType scale) {
   return WithFormat(FloatInputFormats{} + FormatList<Float8E8M0>{}, scale,
                     []<class Scale>(Scale) -> ScaleFn { return Choose<Scale>; });
@@ -230,10 +260,12 @@ namespace quantd::cpu {
 
 HWY_EXPORT(PickFill);
 HWY_EXPORT(PickAmax);
+HWY_EXPORT(PickProductAmax);
 HWY_EXPORT(PickChoose);
 
 FillFn FillRuns() { return HWY_DYNAMIC_DISPATCH(PickFill)(); }
 AmaxFn BlockAmax(DType x) { return HWY_DYNAMIC_DISPATCH(PickAmax)(x); }
+ProductAmaxFn ProductAmax(DType x) { return HWY_DYNAMIC_DISPATCH(PickProductAmax)(x); }
 ScaleFn ChooseScales(DType scale) { return HWY_DYNAMIC_DISPATCH(PickChoose)(scale); }
 
 }  // namespace quantd::cpu

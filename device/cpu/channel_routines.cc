@@ -5,6 +5,7 @@
 
 #include "device/cpu/pipeline.h"
 #include "device/cpu/routines.h"
+#include "hwy/base.h"
 
 namespace quantd::cpu {
 namespace {
@@ -51,12 +52,12 @@ void QuantizeNzStrip(const Quantize& c, const Pipeline& pipeline, int64_t strip,
   constexpr int64_t kIn = NzShape::kInputWidth;
   constexpr int64_t kOut = NzShape::kOutputWidth;
   constexpr int64_t kParts = kOut / kIn;
-  constexpr int64_t kRows = kTileElements / kIn;
+  constexpr int64_t kRows = 1024;  // Long runs of one input column are the quickest to read.
   constexpr int64_t kPieceBytes = kIn / 2;
   const auto [experts, rows, columns] = *c.nz;
   const int64_t expert = strip / (columns / kOut);
   const int64_t first_column = strip % (columns / kOut) * kOut;
-  const int64_t most_rows = std::min(rows, kRows);
+  const int64_t period = std::min(rows * kIn, kTileElements);
 
   // Restate the scales for each input column's own elements, which are `rows` rows of kIn.
   const ScaleRuns given = RunsOf(c.channels);
@@ -66,11 +67,11 @@ void QuantizeNzStrip(const Quantize& c, const Pipeline& pipeline, int64_t strip,
   for (int64_t part = 0; part < kParts; ++part) {
     if (given.size > 1 && given.run == 1) {
       const Operands row = given.entries.From(first_column + part * kIn);
-      for (int64_t i = 0; i < most_rows * kIn; i += kIn) {
+      for (int64_t i = 0; i < period; i += kIn) {
         std::copy_n(row.scales, kIn, scales[part] + i);
         if (row.zero_points) std::copy_n(row.zero_points, kIn, zero_points[part] + i);
       }
-      runs[part] = {{scales[part], row.zero_points ? zero_points[part] : nullptr}, most_rows * kIn};
+      runs[part] = {{scales[part], row.zero_points ? zero_points[part] : nullptr}, period};
     } else if (given.size > 1 && given.run == columns) {
       runs[part] = {given.entries, given.size, kIn};
     } else {
@@ -78,16 +79,17 @@ void QuantizeNzStrip(const Quantize& c, const Pipeline& pipeline, int64_t strip,
     }
   }
 
-  alignas(64) uint8_t codes[kRows * kPieceBytes];
+  alignas(64) uint8_t codes[kParts][kRows * kPieceBytes];
   for (int64_t row = 0; row < rows; row += kRows) {
     const int64_t count = std::min(kRows, rows - row);
     for (int64_t part = 0; part < kParts; ++part) {
-      pipeline.RunScaled(x + BytesOf(c.x, (part * rows + row) * kIn), count * kIn, codes, runs[part],
-                         row * kIn, {.prefetch_bytes = BytesOf(c.x, kTileElements)});
-      for (int64_t i = 0; i < count; ++i) {
-        std::memcpy(y + ((row + i) * kParts + part) * kPieceBytes, codes + i * kPieceBytes,
-                    kPieceBytes);
-      }
+      pipeline.RunScaled(x + BytesOf(c.x, (part * rows + row) * kIn), count * kIn, codes[part],
+                         runs[part], row * kIn);
+    }
+    for (int64_t i = 0; i < count * kPieceBytes; i += kPieceBytes) {
+      HWY_UNROLL(4)
+      for (int64_t part = 0; part < kParts; ++part, y += kPieceBytes)
+ std::memcpy(y, codes[part] + i, kPieceBytes);
     }
   }
 }

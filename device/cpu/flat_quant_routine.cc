@@ -20,7 +20,7 @@ TokenEncoder Int4Encoder(const FlatQuant& c) {
              const uint8_t* u, uint8_t* /*spare*/, uint8_t* y, uint8_t* scale) {
     const int64_t count = c.rows * c.columns;
     float amax[kTileMultiple];
-    find_amax(u, 1, count, count, amax);
+    find_amax({u, 1, count}, count, amax);
     const float divisor = scalar::AsFloats(scalar::FlatQuantScaleCode(amax[0], c.clip_ratio));
     std::memcpy(scale, &divisor, sizeof(divisor));
     quantize.RunScaled(u, count, y, {{&divisor}});

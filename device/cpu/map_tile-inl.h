@@ -18,7 +18,7 @@ namespace quantd::cpu::HWY_NAMESPACE {
 // The entries for the step that starts at element `i`.
 HWY_INLINE Step OperandsOf(const Tile& tile, const float* entries, size_t i) {
   i += tile.first;
-  if (tile.shift == 0) return Reader<Float32>().Read(reinterpret_cast<const uint8_t*>(entries + i));
+  if (tile.shift == 0) return LoadFloats(entries + i);
   return {Splat(entries[i >> tile.shift]), Splat(entries[(i + kLanes) >> tile.shift]),
           Splat(entries[(i + 2 * kLanes) >> tile.shift]),
           Splat(entries[(i + 3 * kLanes) >> tile.shift])};

@@ -12,7 +12,6 @@ namespace {
 
 constexpr DType kFloat32 = DType::kFloat32;
 constexpr int64_t kLeastRun = int64_t{1} << kLeastShift;
-constexpr int64_t kPrefetchBytes = 8 * kKiB;
 // With this shift, every element uses the first entry.
 constexpr int kOneEntry = 62;
 // A shorter run takes less time than starting a loop for it.
@@ -46,7 +45,6 @@ Pipeline Pipeline::Dequantizing(DType x, DType y) { return {x, y, DequantizeTile
 
 // These four are inlined, since copying a Tile that has just been changed stalls the processor.
 HWY_INLINE Tile Pipeline::TileOf(const void* x, int64_t count, void* y, Access access) const {
-  if (access.prefetch_bytes == 0) access.prefetch_bytes = kPrefetchBytes;
   return {.x = static_cast<const uint8_t*>(x),
           .y = static_cast<uint8_t*>(y),
           .count = count,
@@ -59,6 +57,7 @@ HWY_INLINE Tile Pipeline::PartOf(Tile tile, int64_t begin, int64_t count) const 
   tile.x += BytesOf(x_, begin);
   tile.y += BytesOf(y_, begin);
   tile.first += begin;
+  if (tile.factors) tile.factors += begin;
   tile.count = count;
   return tile;
 }
@@ -91,8 +90,9 @@ void Pipeline::Run(const void* x, int64_t count, void* y, Operands operands, Acc
 void Pipeline::RunScaled(const void* x, int64_t count, void* y, const ScaleRuns& scales,
                          int64_t first, Access access) const {
   Tile all = TileOf(x, count, y, access);
-  const auto& [entries, size, run] = scales;
+  const auto& [entries, size, run, factors] = scales;
   all.operands = entries;
+  all.factors = factors;
   const bool is_shift = run == 1 || (std::has_single_bit(static_cast<uint64_t>(run)) &&
                                      run >= kLeastRun && first % kLeastRun == 0);
   if (size == 1) {
@@ -123,7 +123,7 @@ void Pipeline::RunScaled(const void* x, int64_t count, void* y, const ScaleRuns&
 
 // Spells out the entry of each element, a tile at a time.
 void Pipeline::RunFilled(const Tile& all, const ScaleRuns& scales, int64_t first) const {
-  const auto& [entries, size, run] = scales;
+  const auto& [entries, size, run, factors] = scales;
   FloatTile scale_tile;
   FloatTile zero_point_tile;
   for (int64_t i = 0; i < all.count; i += kTileElements) {
@@ -168,6 +168,11 @@ void Pipeline::RunPadded(Tile tile) const {
   Tile whole = TileOf(x, kTileMultiple, y, {});
   whole.operands = {padded(tile.operands.scales, scales),
                     padded(tile.operands.zero_points, zero_points)};
+  alignas(64) float factors[kTileMultiple];
+  if (tile.factors) {
+    std::fill(std::copy_n(tile.factors, tile.count, factors), std::end(factors), 1.0F);
+    whole.factors = factors;
+  }
   RunWhole(whole);
   std::memcpy(tile.y, y, BytesOf(y_, tile.count));
 }

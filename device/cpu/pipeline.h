@@ -12,6 +12,7 @@ struct ScaleRuns {
   Operands entries;
   int64_t size = 1;
   int64_t run = 1;
+  const float* factors = nullptr;  // As in a Tile.
 };
 
 // Maps any number of elements from x's dtype to y's: through one loop, or through two that meet in

@@ -12,9 +12,4 @@ HWY_INLINE void Prefetch(const void* from, int64_t distance) {
   hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<intptr_t>(from) + distance));
 }
 
-// The distance that takes Prefetch from one array to another.
-inline int64_t DistanceBetween(const void* from, const void* to) {
-  return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
-}
-
 }  // namespace quantd::cpu

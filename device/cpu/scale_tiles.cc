@@ -22,6 +22,7 @@ HWY_INLINE Step Rounded(Step x, Rounding rounding) {
 template <bool kMayRound>
 struct Quantizing {
   static HWY_INLINE Step Apply(Step x, const Tile& tile, size_t i) {
+    if (tile.factors) x = x * LoadFloats(tile.factors + i);
     const Step scales = OperandsOf(tile, tile.operands.scales, i);
     x = tile.scaling == Scaling::kDivide ? x / scales : x * scales;
     if (tile.operands.zero_points) x = x + OperandsOf(tile, tile.operands.zero_points, i);
@@ -50,8 +51,7 @@ void PackScales(const Tile& tile) {
 }
 
 TileFn PickQuantize(DType x, DType y) {
-  return WithFormat(FloatInputFormats{}, x, [=]<class In>(In) -> TileFn {
-    if (y == DType::kFloat32) return MapTile<In, Float32, Rule::kUnchanged, Quantizing<false>>;
+  return WithFormat(FloatInputFormats{}, x, [=]<class In>(In) {
     return WithFormat(QuantizedFormats{}, y, []<class Out>(Out) -> TileFn {
       return MapTile<In, Out, Rule::kEncode, Quantizing<IntegerFormat<Out>>>;
     });

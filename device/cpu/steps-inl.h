@@ -81,6 +81,10 @@ struct Reader {
   }
 };
 
+HWY_INLINE Step LoadFloats(const float* values) {
+  return Reader<Float32>().Read(reinterpret_cast<const uint8_t*>(values));
+}
+
 // ---- Writing
 
 // Where a step's codes go. With `bypass_cache`, that is aligned to their size or to a vector's.

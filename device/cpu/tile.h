@@ -29,8 +29,8 @@ struct Operands {
 
 // How a loop treats memory. No result depends on it.
 struct Access {
-  // How far ahead of its input it asks for memory. 0 leaves that to the Pipeline or BlockEncoder.
-  int64_t prefetch_bytes = 0;
+  // How far ahead of its input it asks for memory.
+  int64_t prefetch_bytes = 8 * kKiB;
   // Saves reading an output's memory before it is written. That pays if the output would have left
   // the cache before its reader comes. The thread must call hwy::FlushStream afterwards.
   bool bypass_cache = false;
@@ -46,6 +46,8 @@ struct Tile {
   Operands operands;
   int64_t first = 0;
   int shift = 0;
+  // When quantizing, x is first multiplied by these, one for each element, if there are any.
+  const float* factors = nullptr;
   // Branching on these costs a loop nothing, and a loop for each would take long to compile.
   Scaling scaling = Scaling::kDivide;
   Rounding rounding = Rounding::kNearest;
@@ -54,7 +56,7 @@ struct Tile {
 
 using TileFn = void (*)(const Tile& tile);
 
-// encode(x / scale + zero_point), or with a product. A float32 `y` gets the unrounded values.
+// encode(x / scale + zero_point), or with a product.
 TileFn QuantizeTile(DType x, DType y);
 
 // y((x - zero_point) * scale). Without operands it is a cast.
@@ -73,11 +75,21 @@ using FillFn = void (*)(const float* values, int64_t size, int64_t first, int64_
                         int64_t run, int64_t count, float* tile);
 FillFn FillRuns();
 
+struct Matrix {
+  const uint8_t* bytes = nullptr;
+  int64_t rows = 1;
+  int64_t columns = 0;
+  int64_t stride = columns;  // The elements from one row to the next.
+};
+
 // Writes the amax of each block of `block` columns of a matrix, over all its rows. `amax` is padded
 // to kTileMultiple.
-using AmaxFn = void (*)(const uint8_t* x, int64_t rows, int64_t columns, int64_t block,
-                        float* amax);
+using AmaxFn = void (*)(const Matrix& x, int64_t block, float* amax);
 AmaxFn BlockAmax(DType x);
+
+// The amax of the products of `count` elements and their factors.
+using ProductAmaxFn = float (*)(const uint8_t* x, const float* factors, int64_t count);
+ProductAmaxFn ProductAmax(DType x);
 
 // Turns each amax into the code of its scale, and replaces it with the operand that quantizes its
 // block. Both arrays are padded to kTileMultiple.

@@ -172,7 +172,7 @@ Calls EmptyAndScalarTensors() {
 Calls LargeTensors() {
   Draw draw(52);
   Calls calls;
-  for (const Shape& shape : {Shape{601, 1000}, {1, 300001}, {50001, 3}})
+  for (const Shape& shape : {Shape{601, 1000}, {130, 2306}, {1, 300001}, {50001, 3}})
     AddOperators(draw, shape, calls);
   calls.push_back(QuantizeNz(draw, {3, 272, 768}));
   calls.push_back(TransQuantParam(draw, 200001));
