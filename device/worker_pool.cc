@@ -23,16 +23,30 @@ void WorkerPool::Schedule(Task task) {
   // Notifies under the lock: once the task has run, nothing keeps this pool alive.
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
+  WakeOne();
+}
+
+// One at a time, each waking the next. Woken together, while their waker still has its core, two
+// workers are often put on one core and left there for milliseconds.
+void WorkerPool::WakeOne() {
+  if (waking_ || sleeping_ == 0 || tasks_.empty()) return;
+  waking_ = true;
   wake_.notify_one();
 }
 
 void WorkerPool::Work(int worker) {
   while (true) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    while (!stopping_ && tasks_.empty()) {
+      ++sleeping_;
+      wake_.wait(lock);
+      --sleeping_;
+      waking_ = false;
+    }
     if (tasks_.empty()) return;
     const Task task = std::move(tasks_.front());
     tasks_.pop_front();
+    WakeOne();
     lock.unlock();
     task(worker);
   }

@@ -24,10 +24,13 @@ class WorkerPool {
 
  private:
   void Work(int worker);
+  void WakeOne();
 
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<Task> tasks_;
+  int sleeping_ = 0;
+  bool waking_ = false;
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };
