@@ -30,6 +30,9 @@ _CHANNEL_OPTIONS = {
     "grpc.dns_min_time_between_resolutions_ms": 1000,
     # A call notices a machine that has vanished.
     "grpc.keepalive_time_ms": 60_000,
+    "grpc.enable_channelz": 0,
+    # A small call then starts no thread.
+    "SingleThreadedUnaryStream": 1,
 }
 # gRPC also gives these codes to a stream that it resets, when it stops or runs out of buffers.
 _RESET_CODES = ("CANCELLED", "RESOURCE_EXHAUSTED", "INTERNAL", "UNKNOWN")
@@ -97,7 +100,12 @@ class Connection:
             else grpc.insecure_channel(target, options)
             for target in targets
         ]
-        self._turns = itertools.cycle(self._channels)
+        self._turns = itertools.cycle(
+            [
+                (one.unary_stream(RUN_METHOD), one.stream_stream(RUN_METHOD))
+                for one in self._channels
+            ]
+        )
 
     def close(self) -> None:
         for channel in self._channels:
@@ -113,10 +121,10 @@ class Connection:
             return None if deadline is None else deadline - time.monotonic()
 
         def start(requests: Any) -> Any:
-            channel = next(self._turns)
-            # They are the same on the wire, but gRPC starts a thread for an iterator.
-            method = channel.unary_stream if isinstance(requests, bytes) else channel.stream_stream
-            return method(RUN_METHOD)(requests, timeout=remaining(), metadata=self._metadata)
+            # They are the same on the wire, but gRPC starts threads for an iterator.
+            for_one, for_many = next(self._turns)
+            method = for_one if isinstance(requests, bytes) else for_many
+            return method(requests, timeout=remaining(), metadata=self._metadata)
 
         backoff = _FIRST_BACKOFF_SECONDS
         while True:
