@@ -1,8 +1,8 @@
 // The loops that find each block's scale and spread it over the block.
 #include <algorithm>
 
-#include "device/cpu/tile.h"
 #include "device/cpu/prefetch.h"
+#include "device/cpu/tile.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/block_tiles.cc"
@@ -132,7 +132,8 @@ struct LargestCodes {
       for (int64_t i = 0; i < count; i += 2)
         vectors[i / 2] = FoldPair(vectors[i], vectors[std::min(i + 1, count - 1)]);
     }
-    for (int64_t i = 0; i < count; ++i) hn::StoreU(ValuesOf(vectors[i]), kFloats, amax + i * kVector);
+    for (int64_t i = 0; i < count; ++i)
+      hn::StoreU(ValuesOf(vectors[i]), kFloats, amax + i * kVector);
   }
 
   const uint8_t* end;  // Nothing is read from here on.
@@ -161,6 +162,23 @@ int64_t AmaxOfNarrowBlocks(LargestCodes<In> codes, Matrix x, int64_t block, floa
   return blocks;
 }
 
+// Does the same for a row of blocks so short that a vector holds several. Each lane gets the amax
+// of a block that would start there, and the real blocks' lanes are picked.
+template <class In>
+int64_t AmaxOfTinyBlocks(Matrix x, int64_t block, float* amax) {
+  const int64_t at_once = kVector / block;
+  const Words starts = ToInt32(hn::Iota(kFloats, 0) * Splat(static_cast<float>(block)));
+  const auto picks = hn::IndicesFromVec(kWords, Min(starts, Splat(uint32_t{kLanes - 1})));
+  int64_t done = 0;
+  for (; (done + kVector) * block <= x.columns; done += at_once) {
+    Words largest = Splat(0U);
+    for (int64_t i = done * block; i < (done + 1) * block; ++i)
+      largest = Max(largest, MagnitudeBits(LoadValues<In>(x.bytes, i)));
+    hn::StoreU(AsFloats(hn::TableLookupLanes(largest, picks)), kFloats, amax + done);
+  }
+  return done - done % kVector;
+}
+
 template <class In>
 void Amax(const Matrix& given, int64_t block, float* amax) {
   using Largest = LargestCodes<In>;
@@ -168,9 +186,12 @@ void Amax(const Matrix& given, int64_t block, float* amax) {
   const int64_t row_bytes = x.stride * Largest::kSize;
   const Largest codes = {
       .end = x.bytes + (x.rows - 1) * row_bytes + x.columns * Largest::kSize,
-      .prefetch_bytes = x.rows == 1 ? kAmaxPrefetchBytes
-                                    : row_bytes * CeilDiv(kAmaxPrefetchBytes, x.columns * Largest::kSize)};
-  const int64_t done = AmaxOfNarrowBlocks<In>(codes, x, block, amax);
+      .prefetch_bytes = x.rows == 1
+                            ? kAmaxPrefetchBytes
+                            : row_bytes * CeilDiv(kAmaxPrefetchBytes, x.columns * Largest::kSize)};
+  const int64_t done = x.rows == 1 && block <= kVector / 2
+                           ? AmaxOfTinyBlocks<In>(x, block, amax)
+                           : AmaxOfNarrowBlocks<In>(codes, x, block, amax);
   amax += done;
   typename Largest::Codes largest[kTileMultiple];
   for (int64_t first = done * block; first < x.columns;

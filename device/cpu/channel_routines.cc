@@ -1,11 +1,13 @@
 // The routines whose scales are resident.
 #include <cstring>
-#include <memory>
+#include <numeric>
+#include <optional>
 #include <vector>
 
 #include "device/cpu/pipeline.h"
 #include "device/cpu/routines.h"
 #include "hwy/base.h"
+#include "tensor/buffer.h"
 
 namespace quantd::cpu {
 namespace {
@@ -17,31 +19,52 @@ ScaleRuns RunsOf(const ChannelScales& channels) {
   return {{channels.scales.data(), zero_points}, std::ssize(channels.scales), channels.inner};
 }
 
-// The same scales, spelled out for each element of a few tiles' worth of whole periods.
-ChannelScales Unrolled(const ChannelScales& channels) {
-  const auto unroll = [&](const std::vector<float>& entries) {
-    std::vector<float> elements;
-    while (!entries.empty() && std::ssize(elements) < 2 * kTileElements) {
-      for (const float entry : entries) elements.insert(elements.end(), channels.inner, entry);
+// The same scales, spelled out for each element of a few tiles' worth of whole periods. They start
+// on a cache line, as a vector's do not.
+class Unrolled {
+ public:
+  explicit Unrolled(const ChannelScales& channels) {
+    const int64_t period = std::ssize(channels.scales) * channels.inner;
+    runs_.size = RoundUp(2 * kTileElements,
+                         period <= kTileMultiple ? std::lcm(period, kTileMultiple) : period);
+    runs_.entries = {Unroll(channels.scales, channels.inner, scales_),
+                     Unroll(channels.zero_points, channels.inner, zero_points_)};
+  }
+
+  const ScaleRuns& runs() const { return runs_; }
+
+ private:
+  const float* Unroll(const std::vector<float>& entries, int64_t run, Buffer& room) const {
+    if (entries.empty()) return nullptr;
+    room = Buffer::Allocate(BytesOf(DType::kFloat32, runs_.size));
+    auto* const first = reinterpret_cast<float*>(room.data());
+    for (float* next = first; next < first + runs_.size;) {
+      for (const float entry : entries) next = std::fill_n(next, run, entry);
     }
-    return elements;
-  };
-  return {
-      .inner = 1, .scales = unroll(channels.scales), .zero_points = unroll(channels.zero_points)};
-}
+    return first;
+  }
+
+  Buffer scales_;
+  Buffer zero_points_;
+  ScaleRuns runs_;
+};
 
 Routine ChannelRoutine(const Pipeline& pipeline, const ChannelScales& channels, int64_t elements) {
   // A short period, or short runs, would otherwise end the loops every few elements.
   const int64_t period = std::ssize(channels.scales) * channels.inner;
-  const bool has_short_runs = channels.inner > 1 && channels.inner < kTileMultiple;
-  const bool unroll = channels.scales.size() > 1 &&
-                      period < (has_short_runs ? kLongestUnrolled : kTileElements) &&
-                      elements > 2 * std::max(period, kTileElements);
-  const auto unrolled = unroll ? std::make_shared<ChannelScales>(Unrolled(channels)) : nullptr;
+  const bool has_short_runs = channels.inner < kTileMultiple || period < kTileElements;
+  // Where only their alignment would change, it takes many periods to repay the copy.
+  const int64_t least_periods = channels.inner == 1 && period >= kTileElements ? 32 : 2;
+  std::optional<Unrolled> unrolled;
+  if (channels.scales.size() > 1 && has_short_runs && period <= kLongestUnrolled &&
+      elements > least_periods * std::max(period, kTileElements)) {
+    unrolled.emplace(channels);
+  }
   return [pipeline, elements, unrolled,
-          runs = RunsOf(unroll ? *unrolled : channels)](const Work& work) {
+          runs = unrolled ? unrolled->runs() : RunsOf(channels)](const Work& work) {
     const ElementRange range(work, elements);
-    pipeline.RunScaled(work.inputs[0], range.count, work.outputs[0], runs, range.first, work.access);
+    pipeline.RunScaled(work.inputs[0], range.count, work.outputs[0], runs, range.first,
+                       work.access);
   };
 }
 
@@ -89,7 +112,7 @@ void QuantizeNzStrip(const Quantize& c, const Pipeline& pipeline, int64_t strip,
     for (int64_t i = 0; i < count * kPieceBytes; i += kPieceBytes) {
       HWY_UNROLL(4)
       for (int64_t part = 0; part < kParts; ++part, y += kPieceBytes)
- std::memcpy(y, codes[part] + i, kPieceBytes);
+        std::memcpy(y, codes[part] + i, kPieceBytes);
     }
   }
 }

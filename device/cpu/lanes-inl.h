@@ -14,6 +14,8 @@
 #include "hwy/highway.h"
 #include "tensor/formats.h"
 
+#undef QUANTD_AVX2_OR_LATER
+#define QUANTD_AVX2_OR_LATER (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
 #undef QUANTD_AVX512
 #define QUANTD_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
 // Names an x86 intrinsic for this target's vectors.

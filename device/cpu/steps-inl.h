@@ -57,7 +57,7 @@ HWY_INLINE Words LoadCodes(const uint8_t* codes, size_t i) {
 
 // On other targets Highway emulates float16, without infinity or NaN.
 template <class Format>
-concept InHardware = std::is_same_v<Format, Float16> && HWY_ARCH_X86 == 1 && HWY_TARGET <= HWY_AVX2;
+concept InHardware = std::is_same_v<Format, Float16> && static_cast<bool>(QUANTD_AVX2_OR_LATER);
 
 template <class Format>
 using HardwareTag =
@@ -67,6 +67,9 @@ template <class Format>
 HWY_INLINE Floats LoadValues(const uint8_t* codes, size_t i) {
   if constexpr (InHardware<Format>) {
     return hn::PromoteTo(kFloats, LoadBytes(HardwareTag<Format>(), codes + 2 * i));
+  } else if constexpr (std::is_same_v<Format, Int8>) {
+    const hn::Rebind<int8_t, decltype(kInts)> bytes;
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, LoadBytes(bytes, codes + i)));
   } else {
     return Decode(Format{}, LoadCodes<Format::kBits>(codes, i));
   }
@@ -130,6 +133,26 @@ HWY_INLINE void StoreNarrowCodes(Bytes codes, Destination to) {
 }
 #endif
 
+#if QUANTD_AVX2_OR_LATER
+inline constexpr hn::ScalableTag<int8_t> kSignedBytes;
+
+// Clamps four vectors of int32 to int8, or to uint8.
+template <bool kSigned>
+HWY_INLINE auto ClampToBytes(Words a, Words b, Words c, Words d) {
+  const auto first = QUANTD_X86(packs_epi32)(a.raw, b.raw);
+  const auto second = QUANTD_X86(packs_epi32)(c.raw, d.raw);
+  const Words packed = {kSigned ? QUANTD_X86(packs_epi16)(first, second)
+                                : QUANTD_X86(packus_epi16)(first, second)};
+  // Packing works within blocks of 128 bits, so the words of the four vectors have taken turns.
+  constexpr int kLogBlocks = kLanes == 16 ? 2 : 1;
+  const Words lane = hn::Iota(kWords, 0);
+  const Words in_order =
+      ShiftLeft<2>(lane & Splat((1U << kLogBlocks) - 1)) | ShiftRight<kLogBlocks>(lane);
+  return hn::BitCast(kSignedBytes,
+                     hn::TableLookupLanes(packed, hn::IndicesFromVec(kWords, in_order)));
+}
+#endif
+
 // Stores the low kBits of each lane.
 template <uint32_t kBits>
 HWY_INLINE void StoreCodes(Words a, Words b, Words c, Words d, Destination to) {
@@ -148,7 +171,12 @@ HWY_INLINE void StoreCodes(Words a, Words b, Words c, Words d, Destination to) {
       to.Store(LowHalves(a, b), 0);
       to.Store(LowHalves(c, d), 1);
     } else {
+#if HWY_TARGET == HWY_AVX2
+      const Words low = Splat(0xFFU);
+      StoreNarrowCodes<kBits>(ClampToBytes<false>(a & low, b & low, c & low, d & low), to);
+#else
       StoreNarrowCodes<kBits>(LowHalves(LowHalves(a, b), LowHalves(c, d)), to);
+#endif
     }
 #endif
   }
@@ -176,7 +204,7 @@ HWY_INLINE auto CodeOf(Floats x) {
   } else if constexpr (kRule == Rule::kEncode) {
     return EncodeUnmasked(Format{}, x);
   } else {
-    return Cast<kRule == Rule::kSaturatingCast>(Format{}, x);
+    return Cast < kRule == Rule::kSaturatingCast > (Format{}, x);
   }
 }
 
@@ -204,32 +232,35 @@ struct Writer<Format, Rule::kCast> {
   }
 };
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-// These processors round as they convert, and saturate as they pack. A value below int32's range
-// converts to its lowest.
+#if QUANTD_AVX2_OR_LATER
+// These processors convert NaN, and whatever is outside int32's range, to its lowest value.
 template <IntegerFormat Format>
   requires(Format::kBits <= 8)
 struct Writer<Format, Rule::kEncode> {
-  static HWY_INLINE auto Integers(Floats x) {
-    const Floats safe = Select(IsNumber(x), Min(x, Splat(Format::kMax)), Splat(0.0F));
-    return QUANTD_X86(cvtps_epi32)(safe.raw);
+  static HWY_INLINE Words Rounded(Floats x) {
+    return {
+        QUANTD_X86(cvtps_epi32)(Select(IsNumber(x), Min(x, Splat(Format::kMax)), Splat(0.0F)).raw)};
   }
 
   HWY_INLINE void Write(Step x, Destination to) const {
-    const auto first = QUANTD_X86(packs_epi32)(Integers(x.a), Integers(x.b));
-    const auto second = QUANTD_X86(packs_epi32)(Integers(x.c), Integers(x.d));
-    const Words packed = {Format::kSigned ? QUANTD_X86(packs_epi16)(first, second)
-                                          : QUANTD_X86(packus_epi16)(first, second)};
-    // Packing works within 128 bits, so the words of the four vectors have taken turns.
-    const Words lane = hn::Iota(kWords, 0);
-    constexpr int kLogBlocks = kLanes == 16 ? 2 : 1;
-    const Words in_order =
-        ShiftLeft<2>(lane & Splat((1U << kLogBlocks) - 1)) | ShiftRight<kLogBlocks>(lane);
-    const hn::ScalableTag<int8_t> bytes;
     auto codes =
-        hn::BitCast(bytes, hn::TableLookupLanes(packed, hn::IndicesFromVec(kWords, in_order)));
-    if constexpr (Format::kBits == 4) codes = Max(codes, hn::Set(bytes, int8_t{-8}));
+        ClampToBytes<Format::kSigned>(Rounded(x.a), Rounded(x.b), Rounded(x.c), Rounded(x.d));
+    if constexpr (Format::kBits == 4) codes = Max(codes, hn::Set(kSignedBytes, int8_t{-8}));
     StoreNarrowCodes<Format::kBits>(codes, to);
+  }
+};
+
+template <IntegerFormat Format>
+  requires(Format::kBits <= 16)
+struct Writer<Format, Rule::kCast> {
+  // In the low bits, that lowest value is right for all but an overflow upwards.
+  static HWY_INLINE Words Truncated(Floats x) {
+    const Condition overflows = Less(AsFloats(AsWords(Splat(0x1p31F)) - Splat(1U)), x);
+    return Words{QUANTD_X86(cvttps_epi32)(x.raw)} | hn::VecFromMask(kWords, overflows);
+  }
+
+  HWY_INLINE void Write(Step x, Destination to) const {
+    StoreCodes<Format::kBits>(Truncated(x.a), Truncated(x.b), Truncated(x.c), Truncated(x.d), to);
   }
 };
 #endif

@@ -115,8 +115,8 @@ struct Reader<Format> {
 struct Narrowed {
   HWY_INLINE Narrowed(Floats first, Floats second)
       : bits(hn::ConcatOdd(kHalves, hn::BitCast(kHalves, second), hn::BitCast(kHalves, first))),
-        magnitude((bits & SplatHalves(0x7FFF)) |
-                  Min(LowHalves(AsWords(first), AsWords(second)), SplatHalves(1))) {}
+        rest(LowHalves(AsWords(first), AsWords(second))),
+        magnitude((bits & SplatHalves(0x7FFF)) | Min(rest, SplatHalves(1))) {}
 
   HWY_INLINE Halves MagnitudeWithin(float least, float most) const {
     return Min(Max(magnitude, SplatHalves(BFloat16Bits(least))), SplatHalves(BFloat16Bits(most)));
@@ -127,8 +127,23 @@ struct Narrowed {
   }
   HWY_INLINE auto IsNumber() const { return magnitude < SplatHalves((kInfinityBits >> 16) + 1); }
 
-  const Halves bits;
+  const Halves bits;  // Each float's upper half,
+  const Halves rest;  // and its lower one.
   const Halves magnitude;
+};
+
+template <>
+struct Writer<BFloat16, Rule::kCast> {
+  static HWY_INLINE Halves Codes(Narrowed x) {
+    // An odd code turns a tie into more than half.
+    const auto rounds_up = SplatHalves(0x8000) < (x.rest | (x.bits & SplatHalves(1)));
+    return hn::IfThenElse(x.IsNumber(), hn::IfThenElse(rounds_up, x.bits + SplatHalves(1), x.bits),
+                          SplatHalves(BFloat16::kNaNCode));
+  }
+  HWY_INLINE void Write(Step x, Destination to) const {
+    to.Store(Codes({x.a, x.b}), 0);
+    to.Store(Codes({x.c, x.d}), 1);
+  }
 };
 
 // For codes with nothing above their low byte.
@@ -189,7 +204,8 @@ struct Writer<HiFloat8, kRule> {
     const Halves rounded = magnitude + half_steps[ShiftRight<7>(magnitude)];
     const Halves exponent = ShiftRight<7>(rounded);
     const Halves code = (rounded >> dropped_bits[exponent]) + code_offsets[exponent];
-    const Halves signed_code = hn::IfThenZeroElse(code == SplatHalves(0), code | x.Sign<HiFloat8>());
+    const Halves signed_code =
+        hn::IfThenZeroElse(code == SplatHalves(0), code | x.Sign<HiFloat8>());
     return hn::IfThenElse(x.IsNumber(), signed_code,
                           SplatHalves(kRule == Rule::kEncode ? 0 : HiFloat8::kNaNCode));
   }

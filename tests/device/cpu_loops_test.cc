@@ -47,12 +47,12 @@ Codes CodesIn(const uint8_t* bytes, size_t count) {
 }
 
 // A narrow format's ties lie in a float's upper half, so the lower one matters only if it is zero.
-// float16's lie at bit 12.
+// float16's lie at bit 12, and bfloat16's at bit 15.
 const std::vector<float>& EveryKindOfFloat() {
   static const std::vector<float> values = [] {
     std::vector<float> all;
     for (uint32_t upper = 0; upper < 0x10000; ++upper) {
-      for (const uint32_t lower : {0x0000, 0x0001, 0x3000, 0xFFFF})
+      for (const uint32_t lower : {0x0000, 0x0001, 0x3000, 0x8000, 0xFFFF})
         all.push_back(std::bit_cast<float>(upper << 16 | lower));
     }
     return all;
@@ -89,7 +89,8 @@ void ExpectTheCodecsCasts(FormatList<Formats...>) {
 TEST_P(Loops, ShortcutsGiveTheCodecsCodes) {
   constexpr FormatList<Float4E2M1, Float4E1M2, HiFloat8> kByTables;
   ExpectTheCodecsEncodings(kByTables + FormatList<Int4, Int8, Uint8>{});
-  ExpectTheCodecsCasts<false>(kByTables + FormatList<Float16>{});
+  ExpectTheCodecsCasts<false>(kByTables +
+                              FormatList<Int4, Int8, Uint8, Int16, Uint16, Float16, BFloat16>{});
   ExpectTheCodecsCasts<true>(kByTables);
 }
 
@@ -106,7 +107,9 @@ TEST_P(Loops, EveryLayoutOfScalesReachesItsElementsAndNothingElse) {
     const std::vector<float> scales = Floats(size, 0.5, 2);
     const std::vector<float> zero_points = Floats(trial % 2 == 0 ? size : 0, -2, 2);
     const std::vector<float> factors = Floats(trial % 3 == 0 ? count : 0, 0.5, 2);
-    const auto or_null = [](const auto& values) { return values.empty() ? nullptr : values.data(); };
+    const auto or_null = [](const auto& values) {
+      return values.empty() ? nullptr : values.data();
+    };
     const DType dtype = std::array{DType::kInt4, DType::kFloat8E4M3, DType::kInt32}[Between(0, 2)];
     SCOPED_TRACE(testing::Message() << "trial " << trial << ": " << count << " elements from "
                                     << first << ", " << size << " runs of " << run);
