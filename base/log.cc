@@ -14,6 +14,7 @@
 namespace quantd {
 namespace {
 
+constexpr size_t kUsualLineBytes = 320;
 constexpr const char* kTextPattern = "%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v";
 
 spdlog::level::level_enum SpdlogLevel(LogLevel level) {
@@ -47,13 +48,22 @@ bool IsOneWord(absl::string_view text) {
       text, [](char c) { return absl::ascii_isgraph(c) && c != '"' && c != '\\' && c != '='; });
 }
 
-std::string ValueOf(const LogField& field) {
-  if (const auto* number = std::get_if<int64_t>(&field.value)) return absl::StrCat(*number);
-  if (const auto* time = std::get_if<absl::Duration>(&field.value))
-    return absl::StrFormat("%.6f", absl::ToDoubleSeconds(*time));
-  const absl::string_view text = std::get<absl::string_view>(field.value);
-  const bool is_bare = text.empty() || (log_format == LogFormat::kText && IsOneWord(text));
-  return is_bare ? std::string(text) : InQuotes(text);
+void AppendField(std::string& line, const LogField& field) {
+  const auto* text = std::get_if<absl::string_view>(&field.value);
+  if (text != nullptr && text->empty()) return;
+  const bool is_json = log_format == LogFormat::kJson;
+  line.append(is_json ? ",\"" : " ").append(field.name.data(), field.name.size());
+  line.append(is_json ? "\":" : "=");
+  if (const auto* number = std::get_if<int64_t>(&field.value)) {
+    absl::StrAppend(&line, *number);
+  } else if (const auto* time = std::get_if<absl::Duration>(&field.value)) {
+    const int64_t micros = absl::ToInt64Microseconds(*time);
+    absl::StrAppend(&line, micros / 1'000'000, ".", absl::Dec(micros % 1'000'000, absl::kZeroPad6));
+  } else if (!is_json && IsOneWord(*text)) {
+    line.append(text->data(), text->size());
+  } else {
+    line.append(InQuotes(*text));
+  }
 }
 
 }  // namespace
@@ -75,11 +85,8 @@ void LogEvent(LogLevel level, absl::Time time, absl::string_view message,
               absl::Span<const LogField> fields) {
   const bool is_json = log_format == LogFormat::kJson;
   std::string line = is_json ? "\"message\":" + InQuotes(message) : Printable(message);
-  for (const LogField& field : fields) {
-    const std::string value = ValueOf(field);
-    if (!value.empty())
-      absl::StrAppend(&line, is_json ? ",\"" : " ", field.name, is_json ? "\":" : "=", value);
-  }
+  line.reserve(kUsualLineBytes);
+  for (const LogField& field : fields) AppendField(line, field);
   Logger().log(absl::ToChronoTime(time), {}, SpdlogLevel(level), spdlog::string_view_t(line));
 }
 

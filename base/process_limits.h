@@ -1,5 +1,5 @@
-// What this process may use: the machine's share, or the lowest limit of its control group and those
-// above it. /proc and /sys are looked for under `root`.
+// What this process may use: the machine's share, or the lowest limit of its control group and
+// those above it. /proc and /sys are looked for under `root`.
 #pragma once
 
 #include <cstdint>

@@ -54,7 +54,9 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
 }  // namespace
 
 std::string Printable(absl::string_view text) {
-  std::string result;
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
+  std::string result(text.begin(), std::find_if_not(text.begin(), text.end(), is_plain));
+  text.remove_prefix(result.size());
   while (!text.empty()) {
     const size_t length = PrintableLength(text);
     if (length == 0) absl::StrAppendFormat(&result, "\\x%02x", static_cast<uint8_t>(text[0]));

@@ -1,13 +1,17 @@
-#include "base/allocator.h"
+#include "base/tuning.h"
 
 #include <malloc.h>
 
+#include "absl/synchronization/mutex.h"
 #include "base/math.h"
 #include "base/process_limits.h"
 
 namespace quantd {
 
-void KeepFreedMemory() {
+void TuneProcess() {
+  // Debian builds Abseil to search for deadlocks at each of gRPC's locks, under one global lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Faulting in the memory of freed messages and slabs again costs more than quantizing them.
   mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
   // Each arena keeps the most that it has ever held, and by default there are eight for each core.

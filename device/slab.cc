@@ -4,7 +4,10 @@ namespace quantd {
 
 Slab PartOf(const Slab& slab, const Partition& partition, int64_t first_unit, int64_t num_units) {
   const int64_t skipped = first_unit - slab.first_unit;
-  Slab part = {.first_unit = first_unit, .num_units = num_units, .read_late = slab.read_late, .abandoned = slab.abandoned};
+  Slab part = {.first_unit = first_unit,
+               .num_units = num_units,
+               .read_late = slab.read_late,
+               .abandoned = slab.abandoned};
   for (size_t i = 0; i < slab.inputs.size(); ++i) {
     const Slicing& slicing = partition.inputs[i];
     part.inputs.push_back(slab.inputs[i].Subcord(slicing.SizeOf(slab.first_unit, skipped),

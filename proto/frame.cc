@@ -31,12 +31,15 @@ absl::StatusOr<TensorChunk> DecodeChunk(const absl::Cord& message) {
   std::string rest;
   absl::Cord data;
   for (FieldReader reader(message); !reader.done();) {
-    QUANTD_ASSIGN_OR_RETURN(FieldReader::Field field, reader.Next());
+    QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, reader.Next());
     const bool is_data = field.tag == DelimitedTag(v1::Chunk::kDataFieldNumber);
     if (rest.size() + (is_data ? 0 : field.end - field.begin) > kLargestHead) return HeadTooLarge();
-    if (is_data) data = std::move(field.contents);
-    rest += is_data ? FieldPrefix(v1::Chunk::kDataFieldNumber, 0)
-                    : std::string(message.Subcord(field.begin, field.end - field.begin));
+    if (is_data) {
+      data = reader.ContentsOf(field);
+      rest += FieldPrefix(v1::Chunk::kDataFieldNumber, 0);
+    } else {
+      reader.CopyTo(field, rest);
+    }
   }
   v1::Chunk chunk;
   if (!chunk.ParseFromString(rest)) return Malformed();
@@ -70,11 +73,11 @@ absl::StatusOr<std::vector<TensorChunk>> DecodeFrame(const grpc::ByteBuffer& mes
     QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, reader.Next());
     if (field.tag != DelimitedTag(kChunksField)) {
       if (rest.size() + field.end - field.begin > kLargestHead) return HeadTooLarge();
-      rest += std::string(bytes.Subcord(field.begin, field.end - field.begin));
+      reader.CopyTo(field, rest);
     } else if (chunks.size() == kMostChunks) {
       return Invalid("a message has more than %d chunks; send fewer and larger ones", kMostChunks);
     } else {
-      QUANTD_ASSIGN_OR_RETURN(chunks.emplace_back(), DecodeChunk(field.contents));
+      QUANTD_ASSIGN_OR_RETURN(chunks.emplace_back(), DecodeChunk(reader.ContentsOf(field)));
     }
   }
   if (!head.ParseFromString(rest)) return Malformed();

@@ -46,38 +46,48 @@ absl::Cord ToCord(const grpc::ByteBuffer& message) {
   return bytes;
 }
 
+FieldReader::FieldReader(const absl::Cord& message)
+    : message_(message), piece_(message.chunk_begin()) {}
+
 absl::StatusOr<FieldReader::Field> FieldReader::Next() {
-  Field field = {.begin = position_};
-  QUANTD_ASSIGN_OR_RETURN(field.tag, Varint());
+  const size_t begin = position_;
+  const std::optional<uint64_t> tag = Varint();
   // Protobuf would drop the high bits, and so take it for another field.
-  if (field.tag > UINT32_MAX) return Malformed();
-  const uint64_t type = field.tag & 7;
-  uint64_t length = type == kFixed64 ? 8 : 4;
-  if (type == kDelimited) {
-    QUANTD_ASSIGN_OR_RETURN(length, Varint());
-  } else if (type == kVarint) {
-    FieldReader ahead = *this;
-    QUANTD_RETURN_IF_ERROR(ahead.Varint().status());
-    length = ahead.position_ - position_;
-  } else if (type != kFixed64 && type != kFixed32) {
-    return Malformed();
-  }
-  if (length > size_ - position_) return Malformed();
-  if (length > 0) field.contents = absl::Cord::AdvanceAndRead(&next_, length);
-  field.end = position_ += length;
-  return field;
+  if (!tag || *tag > UINT32_MAX) return Malformed();
+  const uint64_t type = *tag & 7;
+  std::optional<uint64_t> length;
+  if (type == kDelimited) length = Varint();
+  const size_t contents_begin = position_;
+  if (type == kVarint && Varint()) length = 0;
+  if (type == kFixed64) length = 8;
+  if (type == kFixed32) length = 4;
+  if (!length || *length > message_.size() - position_) return Malformed();
+  position_ += *length;
+  return Field{*tag, begin, contents_begin, position_};
 }
 
-absl::StatusOr<uint64_t> FieldReader::Varint() {
+absl::Cord FieldReader::ContentsOf(const Field& field) const {
+  return message_.Subcord(field.contents_begin, field.end - field.contents_begin);
+}
+
+void FieldReader::CopyTo(const Field& field, std::string& bytes) const {
+  const size_t size = field.end - field.begin;
+  if (field.begin >= piece_begin_ && field.end <= piece_begin_ + piece_->size()) {
+    bytes.append(piece_->data() + (field.begin - piece_begin_), size);
+  } else {
+    bytes.append(std::string(message_.Subcord(field.begin, size)));
+  }
+}
+
+std::optional<uint64_t> FieldReader::Varint() {
   uint64_t value = 0;
   for (int shift = 0; shift < 64 && !done(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(*next_);
-    ++next_;
-    ++position_;
+    for (; position_ >= piece_begin_ + piece_->size(); ++piece_) piece_begin_ += piece_->size();
+    const auto byte = static_cast<uint8_t>((*piece_)[position_++ - piece_begin_]);
     value |= uint64_t{byte & 0x7FU} << shift;
     if (byte < 0x80) return value;
   }
-  return Malformed();
+  return std::nullopt;
 }
 
 void MessageBuilder::Share(const absl::Cord& bytes) {

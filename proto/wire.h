@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,23 +34,29 @@ class FieldReader {
  public:
   struct Field {
     uint64_t tag = 0;
-    size_t begin = 0;  // Of the tag, within the message.
+    size_t begin = 0;           // Of the tag, within the message.
+    size_t contents_begin = 0;  // After the tag and any length.
     size_t end = 0;
-    absl::Cord contents;  // What follows the tag and any length.
   };
 
-  explicit FieldReader(const absl::Cord& message)
-      : next_(message.char_begin()), size_(message.size()) {}
+  explicit FieldReader(const absl::Cord& message);
 
-  bool done() const { return position_ == size_; }
+  bool done() const { return position_ == message_.size(); }
   absl::StatusOr<Field> Next();
 
- private:
-  absl::StatusOr<uint64_t> Varint();
+  // Shares the message's bytes.
+  absl::Cord ContentsOf(const Field& field) const;
+  // Appends all of a field, from its tag on.
+  void CopyTo(const Field& field, std::string& bytes) const;
 
-  absl::Cord::CharIterator next_;
+ private:
+  std::optional<uint64_t> Varint();
+
+  const absl::Cord& message_;
   size_t position_ = 0;
-  const size_t size_;
+  // The piece of the message that was last read from.
+  absl::Cord::ChunkIterator piece_;
+  size_t piece_begin_ = 0;
 };
 
 // Puts a message together from bytes that it copies and bytes that it shares.

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <iostream>
 
-#include "base/allocator.h"
+#include "base/tuning.h"
 #include "client/cli/quantctl.h"
 
 namespace {
@@ -19,7 +19,7 @@ int TerminalColumns() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  quantd::KeepFreedMemory();
+  quantd::TuneProcess();
   // A limit on file size then gives an error with a message, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
   return quantd::cli::RunQuantctl({argv + 1, argv + argc},

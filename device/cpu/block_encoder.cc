@@ -70,7 +70,8 @@ void BlockEncoder::EncodeProducts(const uint8_t* x, const float* factors, uint8_
   pipeline_.RunScaled(x, block_, y, {.entries = {operand}, .factors = factors}, 0, access);
 }
 
-void BlockEncoder::EncodePairs(const uint8_t* x, int64_t count, uint8_t* y, uint8_t* scales, Access access) const {
+void BlockEncoder::EncodePairs(const uint8_t* x, int64_t count, uint8_t* y, uint8_t* scales,
+                               Access access) const {
   scales[2 * CeilDiv(count, MxGrid::kPair) - 1] = 0;
   Encode(x, 1, count, y, scales, access);
 }

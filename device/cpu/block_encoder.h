@@ -18,14 +18,16 @@ class BlockEncoder {
   static BlockEncoder Mx(DType x, DType y, float dst_type_max);
 
   // Encodes a band of `rows` x `columns`, whose blocks span all its rows.
-  void Encode(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y, uint8_t* scales, Access access = {}) const;
+  void Encode(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y, uint8_t* scales,
+              Access access = {}) const;
 
   // Encodes a row that is one block, after multiplying it by `factors`.
   void EncodeProducts(const uint8_t* x, const float* factors, uint8_t* y, uint8_t* scale,
                       Access access) const;
 
   // Encodes a row, or its start, into MX pairs: a spare scale code is 0.
-  void EncodePairs(const uint8_t* x, int64_t count, uint8_t* y, uint8_t* scales, Access access = {}) const;
+  void EncodePairs(const uint8_t* x, int64_t count, uint8_t* y, uint8_t* scales,
+                   Access access = {}) const;
 
  private:
   BlockEncoder(DType x, DType y, DType scale, int64_t block, float limit, float floor);

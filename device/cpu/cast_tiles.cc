@@ -49,8 +49,7 @@ template <class Ins, class Outs, Rule kRule = Rule::kCast>
 TileFn FindCast(DType x, DType y) {
   if (!Includes(Ins{}, x) || !Includes(Outs{}, y)) return nullptr;
   return WithFormat(Ins{}, x, [=]<class In>(In) {
-    return WithFormat(Outs{}, y,
-                      []<class Out>(Out) -> TileFn { return MapTile<In, Out, kRule>; });
+    return WithFormat(Outs{}, y, []<class Out>(Out) -> TileFn { return MapTile<In, Out, kRule>; });
   });
 }
 

@@ -147,7 +147,8 @@ Routine MakeRoutine(const Convert& convert) {
       IsInteger(c.x) && !c.saturate && (c.y == DType::kUint32 || c.y == DType::kUint64);
   if ((exact_in_float32 && !wraps) || CastTile(c.x, c.y, c.saturate) != nullptr) {
     return [&c, pipeline = Pipeline::Casting(c.x, c.y, c.saturate)](const Work& work) {
-      pipeline.Run(work.inputs[0], ElementRange(work, c.elements).count, work.outputs[0], {}, work.access);
+      pipeline.Run(work.inputs[0], ElementRange(work, c.elements).count, work.outputs[0], {},
+                   work.access);
     };
   }
 

@@ -17,14 +17,15 @@ namespace {
 
 // How much is gathered at a time: little enough to stay in the L2 cache.
 constexpr int64_t kGatherBytes = 256 * kKiB;
-// What a thread takes at a time. Each part starts with nothing prefetched, so the larger the better.
+// What a thread takes at a time. Each part starts with nothing prefetched, so the larger the
+// better.
 constexpr int64_t kLargestPartBytes = kMiB;
 constexpr int64_t kPartsPerThread = 4;
 // Work is counted in the bytes that an elementwise kernel would move meanwhile, about 40 in a
 // nanosecond. Any slab this small is quicker to compute than to hand to a thread.
 constexpr int64_t kTrivialWork = 192 * kKiB;
 // A whole launch this small would be done before two threads had woken and reported back.
-constexpr int64_t kShortWork = 4 * kMiB;
+constexpr int64_t kShortWork = 6 * kMiB;
 constexpr int64_t kMultiplyAddsPerByte = 5;
 // About the last-level cache that a few cores can count on.
 constexpr int64_t kCacheBytes = 32 * kMiB;
@@ -37,6 +38,11 @@ int64_t UnitWork(const Launch& launch) {
   const auto* c = std::get_if<FlatQuant>(&launch.computation);
   const int64_t multiply_adds = c ? c->rows * c->columns * (c->rows + c->columns) : 0;
   return UnitBytes(launch.partition) + multiply_adds / kMultiplyAddsPerByte;
+}
+
+bool IsFlat(const Slab& slab) {
+  return absl::c_all_of(slab.inputs,
+                        [](const absl::Cord& input) { return input.TryFlat().has_value(); });
 }
 
 // The best of the instruction sets that were compiled and that this processor has.
@@ -55,7 +61,11 @@ class CpuKernel final : public Kernel {
 
   void Submit(Slab slab, Done done) override {
     const Partition& partition = launch_->partition;
-    const int64_t most_inline = slab.num_units == partition.units ? kShortWork : kTrivialWork;
+    // Input in pieces has just come off a socket, unless it was kept for one late reply. It is in
+    // this core's cache, and fetching it from there takes another core as long as computing it.
+    const bool is_in_cache = !IsFlat(slab) && !slab.read_late;
+    const int64_t most_inline =
+        is_in_cache || slab.num_units == partition.units ? kShortWork : kTrivialWork;
     if (slab.num_units <= most_inline / UnitWork(*launch_)) {
       Compute(slab);
       done(absl::OkStatus());
@@ -72,9 +82,8 @@ class CpuKernel final : public Kernel {
 
  private:
   void Compute(const Slab& slab) const {
-    const auto is_flat = [](const absl::Cord& input) { return input.TryFlat().has_value(); };
     const int64_t most = launch_->partition.UnitsWithin(kGatherBytes);
-    if (slab.num_units <= most || absl::c_all_of(slab.inputs, is_flat)) return ComputeAtOnce(slab);
+    if (slab.num_units <= most || IsFlat(slab)) return ComputeAtOnce(slab);
     for (int64_t done = 0; done < slab.num_units; done += most) {
       ComputeAtOnce(PartOf(slab, launch_->partition, slab.first_unit + done,
                            std::min(most, slab.num_units - done)));
@@ -96,7 +105,8 @@ class CpuKernel final : public Kernel {
     }
     for (size_t i = 0; i < slab.outputs.size(); ++i) work.outputs[i] = slab.outputs[i].data();
     const Partition& partition = launch_->partition;
-    work.access.bypass_cache = slab.read_late && partition.units > kCacheBytes / UnitBytes(partition);
+    work.access.bypass_cache =
+        slab.read_late && partition.units > kCacheBytes / UnitBytes(partition);
     routine_(work);
     if (work.access.bypass_cache) hwy::FlushStream();
   }

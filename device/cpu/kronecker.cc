@@ -84,7 +84,8 @@ const uint8_t* KroneckerTransform::Apply(const uint8_t* x, Scratch& scratch) con
   float* second = FloatsOf(scratch.second);
   widen_.Run(x, count, first);
   if (has_right_) {
-    matmul_({scratch.first.data(), right_.data(), rows_, columns_, columns_, second, x + 2 * count});
+    matmul_(
+        {scratch.first.data(), right_.data(), rows_, columns_, columns_, second, x + 2 * count});
     round_.Run(second, count, first);
   }
   matmul_({left_.data(), scratch.first.data(), rows_, rows_, columns_, second});
@@ -99,7 +100,8 @@ bool KroneckerTransform::TryPaired(const uint8_t* x, Scratch& scratch) const {
   float* second = FloatsOf(scratch.second);
   if (!matmul.none_below(x, count, paired_->least_input)) return false;
   if (has_right_) {
-    matmul.multiply({x, paired_->right.data(), rows_, columns_ / 2, columns_, second, x + 2 * count});
+    matmul.multiply(
+        {x, paired_->right.data(), rows_, columns_ / 2, columns_, second, x + 2 * count});
   } else {
     widen_.Run(x, count, second);
   }

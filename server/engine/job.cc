@@ -193,8 +193,10 @@ absl::Status Job::PlaceOnceResidentsArrive() {
 }
 
 void Job::SubmitSlab(int64_t units) {
-  Slab slab = {
-      .first_unit = next_unit_, .num_units = units, .abandoned = {shared_, &shared_->abandoned}};
+  Slab slab = {.first_unit = next_unit_,
+               .num_units = units,
+               .read_late = read_late_,
+               .abandoned = {shared_, &shared_->abandoned}};
   for (size_t i = 0; i < partition().inputs.size(); ++i) {
     const int64_t size = partition().inputs[i].SizeOf(next_unit_, units);
     slab.inputs.push_back(inputs_[i].pending.Subcord(0, size));

@@ -77,6 +77,9 @@ class Job {
   // Whether the next result is still on a device.
   bool computing() const { return !window_.empty() && !window_.front()->finished; }
 
+  // Says that from now on no result is read before the last one is done.
+  void ExpectLateReader() { read_late_ = true; }
+
   // Appends to an input. The job keeps `bytes` until they have been computed on.
   absl::Status Feed(absl::string_view input, absl::Cord bytes);
   // Fails if an input is incomplete.
@@ -142,6 +145,7 @@ class Job {
   int64_t working_bytes_ = 0;
   int64_t intake_bytes_ = 0;  // The part of that for options_.intake.
 
+  bool read_late_ = false;
   bool bound_ = false;
   std::shared_ptr<Placement> placement_;  // Null until bound, and if there is nothing to compute.
   int64_t next_unit_ = 0;

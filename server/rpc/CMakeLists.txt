@@ -13,5 +13,6 @@ quantd_program(quantd
   SOURCES flags.cc main.cc
   LINKS quantd_server CLI11::CLI11)
 target_compile_definitions(quantd PRIVATE QUANTD_VERSION="${PROJECT_VERSION}")
-# Parsing flags takes no time, but optimizing the parser does.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Parsing flags takes no time, but optimizing the parser does. With -O0, its copies of std::string's
+# methods would serve the whole process, gRPC included.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -3,8 +3,8 @@
 #include <ctime>
 #include <string>
 
-#include "base/allocator.h"
 #include "base/log.h"
+#include "base/tuning.h"
 #include "google/protobuf/stubs/common.h"
 #include "grpc/support/log.h"
 #include "server/rpc/flags.h"
@@ -63,7 +63,7 @@ int Serve(const Settings& settings) {
   SetLogLevel(settings.log_level);
   SetLogFormat(settings.log_format);
   AdoptLibraryLogs();
-  KeepFreedMemory();
+  TuneProcess();
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   const sigset_t stop_signals = BlockStopSignals();
   auto server = Server::Start(settings.server);

@@ -8,6 +8,7 @@ namespace quantd {
 
 void Outbox::SetDestination(SharedRange range, Buffer memory) {
   range_ = std::move(range);
+  worth_sending_ = range_.size / 4;
   destination_ = std::move(memory);
 }
 

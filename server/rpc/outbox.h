@@ -17,6 +17,9 @@ class Outbox {
   // From now on the first output goes round and round `memory`, which the caller calls `range`.
   void SetDestination(SharedRange range, Buffer memory);
 
+  // Says that the destination holds the whole output, so that its caller waits for no part of it.
+  void ExpectLateReader() { worth_sending_ = range_.size; }
+
   // As JobOptions::allocate_output. What would cross the destination's end gets memory of its own.
   Buffer Allocate(size_t output, int64_t offset, int64_t size) const;
 
@@ -26,7 +29,7 @@ class Outbox {
   bool fills_a_message() const { return inline_bytes_ >= kFrameBytes; }
   // References are so cheap to send that the messages are the cost, so they wait for company.
   bool is_worth_sending() const {
-    return shared_bytes_ == 0 || shared_bytes_ >= range_.size / 4 || fills_a_message();
+    return shared_bytes_ == 0 || shared_bytes_ >= worth_sending_ || fills_a_message();
   }
 
   // Takes one message's worth.
@@ -36,6 +39,7 @@ class Outbox {
   SharedRange range_;
   Buffer destination_;
   std::deque<TensorChunk> chunks_;
+  int64_t worth_sending_ = 0;
   int64_t inline_bytes_ = 0;
   int64_t shared_bytes_ = 0;
 };

@@ -80,7 +80,14 @@ class RunReactor final : public CallReactor {
     }
     if (head.has_destination())
       QUANTD_RETURN_IF_ERROR(SetDestination(FromProto(head.destination())));
-    return head.has_call() ? StartJob(head.call()) : absl::OkStatus();
+    if (head.has_call()) QUANTD_RETURN_IF_ERROR(StartJob(head.call()));
+    // A destination that never goes round is the caller's array itself.
+    if (head.has_destination() &&
+        head.destination().size() >= job_->planned().plan.outputs.front().num_bytes()) {
+      job_->ExpectLateReader();
+      outbox_.ExpectLateReader();
+    }
+    return absl::OkStatus();
   }
 
   absl::Status StartJob(const v1::Call& call) {
@@ -95,7 +102,6 @@ class RunReactor final : public CallReactor {
         .intake = {kUsualMessageBytes, kStreamBufferBytes, record().bytes_in},
         .may_queue = true};
     QUANTD_ASSIGN_OR_RETURN(job_, engine_.Start(request, std::move(options)));
-
     return absl::OkStatus();
   }
 

@@ -3,8 +3,8 @@
 //   quantd_bench --echo
 //   quantd_bench [--avx2] INPUTS.safetensors OP [ATTRIBUTE=VALUE]...
 //
-// The second form reads lines of "CALLERS SECONDS INTERFACE [ADDRESS [TLS_CA]]". It answers each with
-// a call's median seconds, their 99th percentile, and the calls in a second.
+// The second form reads lines of "CALLERS SECONDS INTERFACE [ADDRESS [TLS_CA]]". It answers each
+// with a call's median seconds, their 99th percentile, and the calls in a second.
 #include <algorithm>
 #include <chrono>
 #include <iostream>
@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "base/allocator.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/tuning.h"
 #include "client/cli/files/tensor_source.h"
 #include "hwy/targets.h"
 #include "tests/bench/echo.h"
@@ -96,7 +96,8 @@ absl::StatusOr<Timed> OpenInterface(const Workload& workload, const std::string&
 
 absl::Status AnswerQuestions(absl::Span<const std::string> arguments) {
   if (arguments[0] == "--avx2") {
-    hwy::DisableTargets(HWY_AVX2 - 1);  // Better targets have lower bits.
+    if ((hwy::SupportedTargets() & HWY_AVX2) == 0) return Invalid("this processor has no AVX2");
+    hwy::SetSupportedTargetsForTest(HWY_AVX2);
     arguments.remove_prefix(1);
   }
   const Registry registry = Registry::Builtin();
@@ -119,7 +120,7 @@ absl::Status AnswerQuestions(absl::Span<const std::string> arguments) {
 }  // namespace quantd::bench
 
 int main(int argc, char** argv) {
-  quantd::KeepFreedMemory();
+  quantd::TuneProcess();
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   absl::Status status = absl::InvalidArgumentError("./dev bench runs this program");
   if (arguments == std::vector<std::string>{"--echo"}) quantd::bench::ServeEcho();

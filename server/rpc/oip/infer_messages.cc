@@ -43,9 +43,9 @@ class Splitter {
     std::vector<absl::Cord> extracted;
     absl::Cord rest;
     for (FieldReader reader(message); !reader.done();) {
-      QUANTD_ASSIGN_OR_RETURN(FieldReader::Field field, Next(reader));
+      QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, Next(reader));
       if (field.tag == tag) {
-        extracted.push_back(std::move(field.contents));
+        extracted.push_back(reader.ContentsOf(field));
       } else {
         rest.Append(message.Subcord(field.begin, field.end - field.begin));
       }
@@ -69,12 +69,12 @@ class Splitter {
     absl::Cord elements;
     for (const absl::Cord& part : contents) {
       for (FieldReader reader(part); !reader.done();) {
-        QUANTD_ASSIGN_OR_RETURN(FieldReader::Field field, Next(reader));
+        QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, Next(reader));
         if (datatype.contents_field == 0 || (field.tag != DelimitedTag(datatype.contents_field) &&
                                              field.tag != TagOf(datatype.contents_field, type))) {
           return WrongField(datatype);
         }
-        elements.Append(std::move(field.contents));
+        elements.Append(reader.ContentsOf(field));
       }
     }
     return elements;

@@ -118,6 +118,7 @@ class InferReactor final : public CallReactor {
     if (absl::IsResourceExhausted(job.status()))
       return absl::ResourceExhaustedError(absl::StrCat(job.status().message(), "; ", kUseRun));
     QUANTD_ASSIGN_OR_RETURN(job_, std::move(job));
+    job_->ExpectLateReader();
     return absl::OkStatus();
   }
 
