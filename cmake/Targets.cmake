@@ -28,6 +28,11 @@ if(QUANTD_SANITIZE)
   target_link_options(quantd_options INTERFACE -fsanitize=${QUANTD_SANITIZE})
 endif()
 
+# For files whose plain loops go over whole tensors. At -O2, GCC vectorizes no loop of unknown length.
+function(quantd_vectorize)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O3)
+endfunction()
+
 # quantd_library(name SOURCES file... LINKS target...)
 function(quantd_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")

@@ -12,7 +12,10 @@ std::vector<float> ToFloats(const Tensor& tensor) {
   WithFormat(DecodableFormats{}, tensor.spec.dtype, [&]<class Format>(Format format) {
     const uint8_t* bytes = codes.data();
     for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = scalar::Decode(format, scalar::CodeAt<Format::kBits>(bytes, i));
+      // The compiler does not vectorize CodeAt's copy into part of a word.
+      const uint32_t code = Format::kBits == 16 ? bytes[2 * i] | bytes[2 * i + 1] << 8
+                                                : scalar::CodeAt<Format::kBits>(bytes, i);
+      values[i] = scalar::Decode(format, code);
     }
   });
   return values;

@@ -4,6 +4,7 @@ quantd_library(quantd_cpu
     convert_routine.cc cpu_device.cc flat_quant_routine.cc kronecker.cc matmul.cc pipeline.cc
     scale_tiles.cc
   LINKS quantd_device absl::fixed_array hwy::hwy)
+quantd_vectorize(convert_routine.cc kronecker.cc)
 
 # Processors with SSSE3 and nothing later are too rare to compile for. SVE's vectors have no fixed
 # size, which the loops need; those processors run NEON.

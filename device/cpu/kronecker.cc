@@ -30,11 +30,13 @@ float* FloatsOf(const Buffer& buffer) { return reinterpret_cast<float*>(buffer.d
 
 // An exponent e <= 0 such that each of the bfloat16 `values` is a multiple of 2^e.
 int FinestStep(const std::vector<float>& values) {
-  uint32_t least = std::bit_cast<uint32_t>(1.0F) - 1;
-  // Subtracting one turns a zero into the greatest code.
+  // In 16 bits, which every processor has a vector minimum for.
+  const auto code_of = [](float value) { return std::bit_cast<uint32_t>(value) >> 16; };
+  auto least = static_cast<int16_t>(code_of(1.0F) - 1);
+  // Subtracting one turns a zero into the greatest magnitude.
   for (const float value : values)
-    least = std::min(least, std::bit_cast<uint32_t>(std::abs(value)) - 1);
-  return std::ilogb(std::bit_cast<float>(least + 1)) - 7;
+    least = std::min(least, static_cast<int16_t>((code_of(value) - 1) & INT16_MAX));
+  return std::ilogb(std::bit_cast<float>((least + 1) << 16)) - 7;
 }
 
 }  // namespace
@@ -45,11 +47,11 @@ KroneckerTransform::KroneckerTransform(const FlatQuant& flat_quant)
       has_right_(!flat_quant.right.empty()),
       widen_(Pipeline::Casting(flat_quant.x, DType::kFloat32)),
       round_(Pipeline::RoundingTo(flat_quant.x)),
-      left_(SquareBuffer(flat_quant.left, rows_)),
+      left_(reinterpret_cast<const uint8_t*>(flat_quant.left.data())),
       right_(SquareBuffer(flat_quant.right, columns_)),
       paired_(Pair(flat_quant)) {}
 
-std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(const FlatQuant& flat_quant) {
+std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(const FlatQuant& flat_quant) const {
   const std::optional<BFloat16Matmul> matmul = FindBFloat16Matmul();
   if (!matmul || flat_quant.x != DType::kBFloat16) return std::nullopt;
   // Every partial sum is a multiple of the product of the three operands' finest steps. While that
@@ -68,8 +70,7 @@ std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(const FlatQua
     narrow.Run(&flat_quant.left[row * rows], rows,
                paired.left.data() + kCell * row * CeilDiv(rows, 2));
   }
-  matmul->pair_rows(FloatsOf(SquareBuffer(flat_quant.right, columns)), columns, columns,
-                    paired.right.data());
+  if (has_right_) matmul->pair_rows(FloatsOf(right_), columns, columns, paired.right.data());
   return paired;
 }
 
@@ -88,7 +89,7 @@ const uint8_t* KroneckerTransform::Apply(const uint8_t* x, Scratch& scratch) con
         {scratch.first.data(), right_.data(), rows_, columns_, columns_, second, x + 2 * count});
     round_.Run(second, count, first);
   }
-  matmul_({left_.data(), scratch.first.data(), rows_, rows_, columns_, second});
+  matmul_({left_, scratch.first.data(), rows_, rows_, columns_, second});
   return scratch.second.data();
 }
 

@@ -19,6 +19,7 @@ class KroneckerTransform {
     Buffer second;
   };
 
+  // `flat_quant` must outlive it.
   explicit KroneckerTransform(const FlatQuant& flat_quant);
 
   Scratch MakeScratch() const;
@@ -36,7 +37,7 @@ class KroneckerTransform {
     float least_input = 0;
   };
 
-  static std::optional<Paired> Pair(const FlatQuant& flat_quant);
+  std::optional<Paired> Pair(const FlatQuant& flat_quant) const;
 
   bool TryPaired(const uint8_t* x, Scratch& scratch) const;
 
@@ -46,7 +47,7 @@ class KroneckerTransform {
   Pipeline widen_;
   Pipeline round_;
   MatmulFn matmul_ = Float32Matmul();
-  Buffer left_;
+  const uint8_t* left_;
   Buffer right_;
   std::optional<Paired> paired_;
 };
