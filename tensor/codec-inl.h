@@ -154,9 +154,9 @@ QUANTD_LANE_FN Floats Decode(Format, Words code) {
   return WithSign(AsFloats(bits), ShiftLeft<32 - Format::kBits>(code));
 }
 
-// Rounds to nearest, ties to even, and leaves other bits above the code. NaN gives any code.
+// Rounds |x| to nearest, ties to even, and leaves other bits in the upper half. NaN gives any code.
 template <bool kSaturate, MiniFloatFormat Format>
-QUANTD_LANE_FN Words NearestUnmasked(Format, Floats x) {
+QUANTD_LANE_FN Words NearestUnsigned(Format, Floats x) {
   constexpr uint32_t kDropped = 23 - Format::kFractionBits;
   // Clamping one step above the largest value makes overflow land on the code after it.
   constexpr uint32_t kLimit = Format::kMaxBits + (kSaturate ? 0 : 1U << kDropped);
@@ -168,7 +168,12 @@ QUANTD_LANE_FN Words NearestUnmasked(Format, Floats x) {
   // start at the exponent's first code, so the sum's low bits are the code.
   const Words anchor =
       exponent + ShiftRight<kDropped>(exponent) + Splat((kDropped << 23) - (kLowest >> kDropped));
-  return SignCode<Format>(x) | AsWords(AsFloats(magnitude) + AsFloats(anchor));
+  return AsWords(AsFloats(magnitude) + AsFloats(anchor));
+}
+
+template <bool kSaturate, MiniFloatFormat Format>
+QUANTD_LANE_FN Words NearestUnmasked(Format format, Floats x) {
+  return SignCode<Format>(x) | NearestUnsigned<kSaturate>(format, x);
 }
 
 // ---- HiFloat8

@@ -51,7 +51,8 @@ KroneckerTransform::KroneckerTransform(const FlatQuant& flat_quant)
       right_(SquareBuffer(flat_quant.right, columns_)),
       paired_(Pair(flat_quant)) {}
 
-std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(const FlatQuant& flat_quant) const {
+std::optional<KroneckerTransform::Paired> KroneckerTransform::Pair(
+    const FlatQuant& flat_quant) const {
   const std::optional<BFloat16Matmul> matmul = FindBFloat16Matmul();
   if (!matmul || flat_quant.x != DType::kBFloat16) return std::nullopt;
   // Every partial sum is a multiple of the product of the three operands' finest steps. While that

@@ -208,13 +208,16 @@ HWY_INLINE auto CodeOf(Floats x) {
   }
 }
 
+template <class Format, Rule kRule>
+HWY_INLINE void WriteByCodec(Step x, Destination to) {
+  StoreCodes<Format::kBits>(CodeOf<Format, kRule>(x.a), CodeOf<Format, kRule>(x.b),
+                            CodeOf<Format, kRule>(x.c), CodeOf<Format, kRule>(x.d), to);
+}
+
 // Made before a loop, as a Reader is.
 template <class Format, Rule kRule>
 struct Writer {
-  HWY_INLINE void Write(Step x, Destination to) const {
-    StoreCodes<Format::kBits>(CodeOf<Format, kRule>(x.a), CodeOf<Format, kRule>(x.b),
-                              CodeOf<Format, kRule>(x.c), CodeOf<Format, kRule>(x.d), to);
-  }
+  HWY_INLINE void Write(Step x, Destination to) const { WriteByCodec<Format, kRule>(x, to); }
 };
 
 template <InHardware Format>

@@ -181,6 +181,24 @@ struct Writer<Format, kRule> {
   const Table codes = Table::Of<CodeAt, kFirst>();
 };
 
+// No table would be quicker, but the signs go in 32 at a time, and NaN is left to a rare branch.
+template <MiniFloatFormat Format, Rule kRule>
+  requires(Format::kBits == 8)
+struct Writer<Format, kRule> {
+  static HWY_INLINE Halves Codes(Floats first, Floats second) {
+    constexpr bool kSaturate = kRule != Rule::kCast;
+    return LowHalves(NearestUnsigned<kSaturate>(Format{}, first),
+                     NearestUnsigned<kSaturate>(Format{}, second)) |
+           Narrowed(first, second).Sign<Format>();
+  }
+  HWY_INLINE void Write(Step x, Destination to) const {
+    const __mmask16 numbers = _mm512_mask_cmp_ps_mask(
+        _mm512_cmp_ps_mask(x.a.raw, x.b.raw, _CMP_ORD_Q), x.c.raw, x.d.raw, _CMP_ORD_Q);
+    if (HWY_UNLIKELY(numbers != 0xFFFF)) return WriteByCodec<Format, kRule>(x, to);
+    StoreCodes<8>(Codes(x.a, x.b), Codes(x.c, x.d), to);
+  }
+};
+
 // The tables go by a bfloat16's exponent field.
 template <Rule kRule>
 struct Writer<HiFloat8, kRule> {

@@ -2,6 +2,7 @@
 // conformance suite checks that codec; these check each shortcut, and each way through a loop.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <vector>
@@ -55,6 +56,10 @@ const std::vector<float>& EveryKindOfFloat() {
       for (const uint32_t lower : {0x0000, 0x0001, 0x3000, 0x8000, 0xFFFF})
         all.push_back(std::bit_cast<float>(upper << 16 | lower));
     }
+    // Among numbers, a NaN in each place of a step.
+    for (int place = 0; place < kTileMultiple; ++place) {
+      for (int i = 0; i < kTileMultiple; ++i) all.push_back(i == place ? -NAN : 1.0F);
+    }
     return all;
   }();
   return values;
@@ -87,11 +92,11 @@ void ExpectTheCodecsCasts(FormatList<Formats...>) {
 }
 
 TEST_P(Loops, ShortcutsGiveTheCodecsCodes) {
-  constexpr FormatList<Float4E2M1, Float4E1M2, HiFloat8> kByTables;
-  ExpectTheCodecsEncodings(kByTables + FormatList<Int4, Int8, Uint8>{});
-  ExpectTheCodecsCasts<false>(kByTables +
+  constexpr FormatList<Float4E2M1, Float4E1M2, Float8E4M3, Float8E5M2, HiFloat8> kNarrowFloats;
+  ExpectTheCodecsEncodings(kNarrowFloats + FormatList<Int4, Int8, Uint8>{});
+  ExpectTheCodecsCasts<false>(kNarrowFloats +
                               FormatList<Int4, Int8, Uint8, Int16, Uint16, Float16, BFloat16>{});
-  ExpectTheCodecsCasts<true>(kByTables);
+  ExpectTheCodecsCasts<true>(kNarrowFloats);
 }
 
 TEST_P(Loops, EveryLayoutOfScalesReachesItsElementsAndNothingElse) {
