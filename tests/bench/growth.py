@@ -1,4 +1,4 @@
-"""Checks that time and memory grow no faster than the tensor, through quantctl from file to file."""
+"""Shows how time and memory grow with the tensor, through quantctl from file to file."""
 
 import subprocess
 import tempfile

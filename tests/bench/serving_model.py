@@ -1,4 +1,4 @@
-"""A model for Triton's Python backend: a case's PyTorch code, compiled, with no copies of its own."""
+"""A model for Triton's Python backend: a case's PyTorch code, compiled, with no copies."""
 
 import json
 from typing import Any

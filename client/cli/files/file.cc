@@ -75,15 +75,13 @@ absl::StatusOr<std::shared_ptr<const File>> File::CreateScratch(const std::strin
 }
 
 File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {
-  fstat(descriptor_, &opened_);
+  fstat(descriptor_.get(), &opened_);
 }
-
-File::~File() { close(descriptor_); }
 
 absl::Status File::ReadAt(int64_t offset, int64_t size, void* destination) const {
   for (int64_t done = 0; done < size;) {
-    const ssize_t count =
-        pread(descriptor_, static_cast<char*>(destination) + done, size - done, offset + done);
+    const ssize_t count = pread(descriptor_.get(), static_cast<char*>(destination) + done,
+                                size - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return FileError("read", path_);
     if (count == 0) return ChangedError(path_);
@@ -105,7 +103,7 @@ absl::Status File::WriteAt(int64_t offset, const absl::Cord& bytes) const {
       pieces.push_back({const_cast<char*>(piece.data()), piece.size()});
       if (pieces.size() == IOV_MAX) break;
     }
-    const ssize_t count = pwritev(descriptor_, pieces.data(), pieces.size(), offset);
+    const ssize_t count = pwritev(descriptor_.get(), pieces.data(), pieces.size(), offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return FileError("write", path_);
     rest.RemovePrefix(count);
@@ -122,7 +120,7 @@ bool File::IsAt(const std::string& path) const {
 
 absl::Status File::CheckUnchanged() const {
   struct stat now = {};
-  if (fstat(descriptor_, &now) != 0) return FileError("read", path_);
+  if (fstat(descriptor_.get(), &now) != 0) return FileError("read", path_);
   const bool same = now.st_size == opened_.st_size &&
                     now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
                     now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec;

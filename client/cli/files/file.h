@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/string_view.h"
+#include "base/descriptor.h"
 
 namespace quantd::cli {
 
@@ -23,11 +24,8 @@ class File {
 
   // Takes over `descriptor`. `path` is what messages call the file.
   File(int descriptor, std::string path);
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File();
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
   const std::string& path() const { return path_; }
   // The size when it was opened.
   int64_t size() const { return opened_.st_size; }
@@ -43,7 +41,7 @@ class File {
   absl::Status CheckUnchanged() const;
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
   std::string path_;
   struct stat opened_ = {};
 };
