@@ -31,8 +31,6 @@ _CHANNEL_OPTIONS = {
     # A call notices a machine that has vanished.
     "grpc.keepalive_time_ms": 60_000,
     "grpc.enable_channelz": 0,
-    # A small call then starts no thread.
-    "SingleThreadedUnaryStream": 1,
 }
 # gRPC also gives these codes to a stream that it resets, when it stops or runs out of buffers.
 _RESET_CODES = ("CANCELLED", "RESOURCE_EXHAUSTED", "INTERNAL", "UNKNOWN")
@@ -121,7 +119,7 @@ class Connection:
             return None if deadline is None else deadline - time.monotonic()
 
         def start(requests: Any) -> Any:
-            # They are the same on the wire, but gRPC starts threads for an iterator.
+            # They are the same on the wire, but gRPC starts a thread for an iterator.
             for_one, for_many = next(self._turns)
             method = for_one if isinstance(requests, bytes) else for_many
             return method(requests, timeout=remaining(), metadata=self._metadata)
