@@ -1,6 +1,5 @@
 """Times whole calls through each interface, alone and under load."""
 
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -91,9 +90,9 @@ def time_call(
         timers = {name: caller.timer(interface) for name, interface in servers.in_cpp.items()}
         timers |= python_timers(case, inputs, tcp, local)
         command = quantctl_command(case, file, list(inputs), Path(folder, "y"))
-        run = partial(subprocess.run, command, check=True, capture_output=True)
-        timers["`quantctl run`"] = timer_of(partial(run, env=cold_environment()))
-        timers["`cp` of its input"] = timer_of(partial(shutil.copy, file, Path(folder, "copy")))
+        run = partial(subprocess.run, check=True, capture_output=True, env=cold_environment())
+        timers["`quantctl run`"] = timer_of(partial(run, command))
+        timers["`cp` of its input"] = timer_of(partial(run, ["cp", file, f"{folder}/copy"]))
         peers = peer_timers(case, inputs) if with_peers else {}
         seconds = measure(timers | peers, rounds)
     if peers:

@@ -22,7 +22,7 @@ def draw(results: list[Result], file: Path) -> None:
     over_peer.set_xticks([1, 2, 5, 10, 20], ["1x", "2x", "5x", "10x", "20x"])
     over_peer.set_xlabel("Speed over the best peer's")
     over_peer.axvline(1, color="gray", linestyle="--")
-    of_copy.set_xlabel("Speed as % of a plain copy's (goal: 70)")
+    of_copy.set_xlabel("Speed as % of a copy's (goal: 70)")
     of_copy.set_xlim(left=0)
     of_copy.axvline(70, color="gray", linestyle="--")
     figure.savefig(file, bbox_inches="tight", metadata={"Date": None, "Creator": None})

@@ -80,6 +80,7 @@ void ServeEcho() {
   int port = 0;
   grpc::ServerBuilder builder;
   builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);  // As in quantd.
   builder.RegisterCallbackGenericService(&service);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   SetLogLevel(LogLevel::kInfo);

@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "client/cpp/client.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cpu/slab_policy.h"
 #include "grpcpp/create_channel.h"
 #include "proto/wire.h"
 #include "server/rpc/oip/datatypes.h"
@@ -77,9 +78,11 @@ absl::StatusOr<Timed> KernelCall(const Workload& workload) {
 }
 
 Timed CopyCall(const Workload& workload) {
-  return [workers = std::make_shared<WorkerPool>(CoreLimit()),
+  const bool bypass_cache =
+      cpu::SlabPolicy(workload.planned.plan.launch, 1).BypassesCache({.read_late = true});
+  return [bypass_cache, workers = std::make_shared<WorkerPool>(CoreLimit()),
           from = Touched(std::ssize(AllInput(workload))), to = Touched(OutputBytes(workload))] {
-    MoveBytes(from, to, *workers);
+    MoveBytes(from, to, bypass_cache, *workers);
     return absl::OkStatus();
   };
 }

@@ -18,9 +18,10 @@ struct Workload {
 // Makes one call. Those that go to a server are thread-safe.
 using Timed = std::function<absl::Status()>;
 
-// One prepared launch on the CPU device, into memory that has been written before.
+// One prepared launch on the CPU device, into memory that has been written before and is read late,
+// as a whole output in shared memory is.
 absl::StatusOr<Timed> KernelCall(const Workload& workload);
-// Only reads and writes as many bytes.
+// Only reads and writes as many bytes, with the same kind of stores.
 Timed CopyCall(const Workload& workload);
 
 // The C++ client. With `tls_ca` it uses TLS, and on a Unix socket shared memory.

@@ -44,7 +44,12 @@ def time_kernel(case: Case, shape: Shape, settings: Settings) -> Result:
 
 def print_summary(results: list[Result]) -> None:
     for title, is_flat in (("elementwise and dynamic", False), ("flat_quant", True)):
-        group = [result for result in results if (result.case.op == "flat_quant") == is_flat]
+        group = [
+            result
+            for result in results
+            # It has a scale for each column, so it is never large.
+            if result.case.op != "trans_quant_param" and (result.case.op == "flat_quant") == is_flat
+        ]
         if ratios := [result.over_peer for result in group if result.over_peer]:
             print(
                 f"\nOver the best peer, {len(ratios)} {title} cases: from {min(ratios):.2f}x, "

@@ -7,6 +7,6 @@
 namespace quantd::bench {
 
 // Reads all of `from` and writes all of `to`, in step, on every worker unless they are small.
-void MoveBytes(const Buffer& from, const Buffer& to, WorkerPool& workers);
+void MoveBytes(const Buffer& from, const Buffer& to, bool bypass_cache, WorkerPool& workers);
 
 }  // namespace quantd::bench

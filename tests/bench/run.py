@@ -120,6 +120,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}; give any of {', '.join(SUITES)}")
+    if arguments.avx2 and not set(arguments.suites or SUITES) <= {"large", "small", "shapes"}:
+        parser.error("--avx2 does not hold the servers; name the suites large, small or shapes")
     return arguments
 
 
