@@ -1,6 +1,13 @@
 #include "device/slab.h"
 
+#include "absl/algorithm/container.h"
+
 namespace quantd {
+
+bool Slab::is_flat() const {
+  return absl::c_all_of(inputs,
+                        [](const absl::Cord& input) { return input.TryFlat().has_value(); });
+}
 
 Slab PartOf(const Slab& slab, const Partition& partition, int64_t first_unit, int64_t num_units) {
   const int64_t skipped = first_unit - slab.first_unit;

@@ -26,6 +26,8 @@ struct Slab {
   std::shared_ptr<const std::atomic<bool>> abandoned;
 
   bool is_abandoned() const { return abandoned != nullptr && *abandoned; }
+  // Whether each input is in one piece.
+  bool is_flat() const;
 };
 
 // Returns the part of `slab` that holds `num_units` units from `first_unit`, which counts from the

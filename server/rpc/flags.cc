@@ -63,7 +63,8 @@ void AddServing(CLI::App& app, ServerOptions& options) {
       ->delimiter(',');
   app.add_option("--devices", options.devices, "auto, or a list of cpu, cuda and ascend")
       ->delimiter(',');
-  app.add_option("--threads", options.threads, "The CPU device's threads; 0 is one for each core")
+  app.add_option("--threads", options.threads,
+                 "The CPU device's threads; 0 is one for each usable core")
       ->check(CLI::Range(0, kMostThreads));
   app.add_option("--health-listen", options.health_listen,
                  "HOST:PORT for gRPC's health service alone, in plaintext");

@@ -21,6 +21,7 @@ namespace {
 
 // gRPC's default limit, which most clients keep to.
 constexpr int64_t kUsualMessageBytes = 4 * kMiB;
+constexpr int64_t kUsualRingBytes = 8 * kMiB;
 
 class RunReactor final : public CallReactor {
  public:
@@ -81,9 +82,9 @@ class RunReactor final : public CallReactor {
     if (head.has_destination())
       QUANTD_RETURN_IF_ERROR(SetDestination(FromProto(head.destination())));
     if (head.has_call()) QUANTD_RETURN_IF_ERROR(StartJob(head.call()));
-    // A destination that never goes round is the caller's array itself.
-    if (head.has_destination() &&
-        head.destination().size() >= job_->planned().plan.outputs.front().num_bytes()) {
+    // A large destination that never goes round is no ring, but the caller's array itself.
+    const int64_t first_output = job_->planned().plan.outputs.front().num_bytes();
+    if (first_output > kUsualRingBytes && head.destination().size() >= first_output) {
       job_->ExpectLateReader();
       outbox_.ExpectLateReader();
     }

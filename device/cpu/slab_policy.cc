@@ -1,0 +1,63 @@
+#include "device/cpu/slab_policy.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+
+namespace quantd::cpu {
+namespace {
+
+// Work is counted in the bytes that an elementwise kernel would move meanwhile, about 50 in a
+// nanosecond.
+constexpr int64_t kMultiplyAddsPerByte = 5;
+// This much is quicker to compute than to hand to a thread.
+constexpr int64_t kTrivialWork = 192 * kKiB;
+// This much would be done before two threads had woken and reported back.
+constexpr int64_t kShortWork = 6 * kMiB;
+constexpr std::chrono::microseconds kLongestInline(300);
+
+// Each part starts with nothing prefetched, so they are as large as keeps every thread busy.
+constexpr int64_t kLargestPartBytes = kMiB;
+constexpr int64_t kPartsPerThread = 4;
+constexpr int64_t kUsualSlabsAtOnce = 8;
+
+// About the last-level cache that a few cores can count on.
+constexpr int64_t kCacheBytes = 32 * kMiB;
+
+int64_t MultiplyAddsOfUnit(const Launch& launch) {
+  const auto* c = std::get_if<FlatQuant>(&launch.computation);
+  return c ? c->rows * c->columns * (c->rows + c->columns) : 0;
+}
+
+}  // namespace
+
+SlabPolicy::SlabPolicy(const Launch& launch, int threads)
+    : units_(launch.partition.units),
+      unit_bytes_(launch.partition.unit_input_bytes() + launch.partition.unit_output_bytes()),
+      unit_work_(unit_bytes_ + MultiplyAddsOfUnit(launch) / kMultiplyAddsPerByte),
+      threads_(threads) {}
+
+bool SlabPolicy::RunsInline(const Slab& slab) const {
+  // Input in pieces has just come off a socket, unless it was kept for one late reply. It is in
+  // this core's cache, and fetching it from there takes another core as long as computing it.
+  const bool is_in_cache = !slab.is_flat() && !slab.read_late;
+  const bool gains_little = !is_slow_ && (is_in_cache || slab.num_units == units_);
+  return slab.num_units <= (gains_little ? kShortWork : kTrivialWork) / unit_work_;
+}
+
+void SlabPolicy::NoteInlineTime(std::chrono::nanoseconds time) {
+  if (time > kLongestInline) is_slow_ = true;
+}
+
+int64_t SlabPolicy::PartBytes(const Slab& slab) const {
+  const int64_t at_once = std::min(units_, kUsualSlabsAtOnce * slab.num_units);
+  const int64_t units =
+      std::max(CeilDiv(at_once, kPartsPerThread * threads_), kTrivialWork / unit_work_);
+  return std::min(units * unit_bytes_, kLargestPartBytes);
+}
+
+bool SlabPolicy::BypassesCache(const Slab& slab) const {
+  return slab.read_late && units_ > kCacheBytes / unit_bytes_;
+}
+
+}  // namespace quantd::cpu
