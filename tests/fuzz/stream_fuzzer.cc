@@ -2,7 +2,10 @@
 // protocol and the engine accepts the whole call, and then with the engine's and the reference's
 // bytes. An input is a Call in Protobuf's text format, a script and the tensors' data, with a zero
 // byte between them.
+#include <unistd.h>
+
 #include <algorithm>
+#include <filesystem>
 #include <future>
 #include <map>
 #include <thread>
@@ -10,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "base/log.h"
 #include "base/status_macros.h"
+#include "client/cpp/region_pool.h"
 #include "device/cpu/cpu_device.h"
 #include "google/protobuf/text_format.h"
 #include "grpcpp/grpcpp.h"
@@ -21,6 +25,7 @@
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/reference/call.h"
 
 namespace quantd::test {
 namespace {
@@ -30,6 +35,9 @@ using Requests = std::vector<v1::RunRequest>;
 using Responses = std::vector<v1::RunResponse>;
 
 constexpr int64_t kLargestTensor = 16 * kKiB;
+// The shared region has room for each input that a script can name, and then for any first output.
+constexpr int64_t kDestination = 10 * kLargestTensor;
+constexpr int64_t kRegionBytes = kDestination + 16 * kLargestTensor;
 
 std::unique_ptr<Engine> MakeEngine(const Window& window) {
   Devices devices;
@@ -45,14 +53,23 @@ struct Service {
     std::unique_ptr<Engine> served = MakeEngine({.slab_bytes = 256, .slabs = 2});
     budget = &served->budget();
     // In-process, gRPC lets the status overtake the last message to a client with callbacks.
-    server = Server::Start({.listen = {"127.0.0.1:0"}}, std::move(served)).value();
+    const std::filesystem::path folder =
+        std::filesystem::temp_directory_path() / absl::StrCat("quantd-fuzz-", getpid());
+    std::filesystem::create_directory(folder);
+    const std::string socket = "unix:" + (folder / "socket").string();
+    server = Server::Start({.listen = {"127.0.0.1:0", socket}}, std::move(served)).value();
+    region = Region::Register(socket, kRegionBytes).value();
+    std::filesystem::remove_all(folder);
+    idle_bytes = budget->reserved_bytes();
     stub = v1::Quantd::NewStub(
         grpc::CreateChannel(server->addresses()[0], grpc::InsecureChannelCredentials()));
   }
 
   const std::unique_ptr<Engine> uncut_engine = MakeEngine({});
   const MemoryBudget* budget;
+  int64_t idle_bytes;
   std::unique_ptr<Server> server;
+  std::unique_ptr<Region> region;
   std::unique_ptr<v1::Quantd::Stub> stub;
 };
 
@@ -110,9 +127,13 @@ std::vector<std::string> Fill(const v1::Call& call, absl::string_view data) {
 
 // In a script, 'M' starts a message and 'C' puts the call in it. A digit picks an input, a small
 // letter sends some of it, 'R' the rest of it, and 'S' a surplus byte. 'L' marks the last message.
-Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::string> unsent) {
+// 'H' moves the last chunk to shared memory, and 'X' makes it overrun that. 'D' offers a
+// destination.
+Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::string> unsent,
+              const Region& region) {
   Requests requests;
   size_t input = 0;
+  int64_t shared = 0;
   for (const char step : script) {
     if (step == 'M') requests.emplace_back();
     if (step >= '0' && step <= '9') input = step - '0';
@@ -122,6 +143,19 @@ Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::s
       break;
     }
     if (step == 'C') *requests.back().mutable_call() = call;
+    if (step == 'D') {
+      *requests.back().mutable_destination() =
+          ToProto(SharedRange{region.handle, kDestination, kRegionBytes - kDestination});
+    }
+    if ((step == 'H' || step == 'X') && !requests.back().chunks().empty()) {
+      v1::Chunk& last = *requests.back().mutable_chunks()->rbegin();
+      const int64_t size = std::ssize(last.data());
+      if (size == 0 || shared + size > kDestination) continue;
+      std::ranges::copy(last.data(), region.memory.data() + shared);
+      const int64_t offset = step == 'H' ? shared : kRegionBytes - size + 1;
+      *last.mutable_shared() = ToProto(SharedRange{region.handle, offset, size});
+      shared += size;
+    }
     const bool is_some = step >= 'a' && step <= 'z';
     if (!is_some && step != 'R' && step != 'S') continue;
     v1::Chunk& chunk = *requests.back().add_chunks();
@@ -135,9 +169,18 @@ Requests Play(absl::string_view script, const v1::Call& call, std::vector<std::s
   return requests;
 }
 
+std::optional<std::string> BytesOf(const v1::Chunk& chunk, const Region& region) {
+  if (!chunk.has_shared()) return chunk.data();
+  const SharedRange range = FromProto(chunk.shared());
+  if (range.offset + range.size > kRegionBytes) return std::nullopt;
+  const uint8_t* first = region.memory.data() + range.offset;
+  return std::string(first, first + range.size);
+}
+
 // Returns the call that `requests` make, if they keep to the protocol.
-std::optional<OpCall> Assemble(const Requests& requests) {
-  if (requests.empty()) return std::nullopt;
+std::optional<OpCall> Assemble(const Requests& requests, const Region& region) {
+  if (requests.empty() || std::ranges::count_if(requests, &v1::RunRequest::has_destination) > 1)
+    return std::nullopt;
   const absl::StatusOr<Request> request = FromProto(requests.front().call());
   if (!request.ok()) return std::nullopt;
   OpCall call = {.op = request->op, .attributes = request->attributes};
@@ -148,8 +191,9 @@ std::optional<OpCall> Assemble(const Requests& requests) {
   for (const v1::RunRequest& message : requests) {
     if (message.has_call() != (&message == &requests.front())) return std::nullopt;
     for (const v1::Chunk& chunk : message.chunks()) {
-      if (!call.inputs.contains(chunk.tensor())) return std::nullopt;
-      call.inputs[chunk.tensor()].bytes.Append(chunk.data());
+      const std::optional<std::string> bytes = BytesOf(chunk, region);
+      if (!bytes || !call.inputs.contains(chunk.tensor())) return std::nullopt;
+      call.inputs[chunk.tensor()].bytes.Append(*bytes);
     }
   }
   for (const auto& [name, tensor] : call.inputs) {
@@ -158,7 +202,7 @@ std::optional<OpCall> Assemble(const Requests& requests) {
   return call;
 }
 
-absl::StatusOr<Tensors> Assemble(const Responses& responses) {
+absl::StatusOr<Tensors> Assemble(const Responses& responses, const Region& region) {
   QUANTD_REQUIRE(!responses.empty());
   QUANTD_ASSIGN_OR_RETURN(const auto specs, FromProto(responses.front().plan().outputs()));
   Tensors outputs;
@@ -167,7 +211,7 @@ absl::StatusOr<Tensors> Assemble(const Responses& responses) {
     QUANTD_REQUIRE(message.has_plan() == (&message == &responses.front()));
     QUANTD_REQUIRE(message.has_summary() == (&message == &responses.back()));
     for (const v1::Chunk& chunk : message.chunks())
-      outputs.at(chunk.tensor()).bytes.Append(chunk.data());
+      outputs.at(chunk.tensor()).bytes.Append(BytesOf(chunk, region).value());
   }
   return outputs;
 }
@@ -199,10 +243,11 @@ std::string SeedOf(const OpCall& op_call) {
   call.set_op(op_call.op);
   for (const auto& [name, value] : op_call.attributes)
     (*call.mutable_attributes())[name] = ToProto(value);
-  std::string script = "MC";
+  const bool is_shared = reference::MainInput(op_call).bytes.size() % 5 < 2;
+  std::string script = is_shared ? "MCD" : "MC";
   std::string data;
   for (const auto& [name, tensor] : op_call.inputs) {
-    absl::StrAppend(&script, call.inputs_size(), "dMpMR");
+    absl::StrAppend(&script, call.inputs_size(), is_shared ? "dMpHMRH" : "dMpMR");
     *call.add_inputs() = ToProto(NamedSpec{name, tensor.spec});
     data += std::string(tensor.bytes);
   }
@@ -237,12 +282,12 @@ absl::StatusOr<Verdict> Try(absl::string_view input) {
       HasLargeOutput(service.uncut_engine->registry(), call)) {
     return Verdict::kRefused;
   }
-  const Requests requests = Play(parts[1], call, Fill(call, parts[2]));
+  const Requests requests = Play(parts[1], call, Fill(call, parts[2]), *service.region);
   const absl::StatusOr<Responses> responses = Exchange(requests).Run(*service.stub);
   // Memory that is never given back shows as a hang.
-  while (service.budget->reserved_bytes() > 0) std::this_thread::yield();
+  while (service.budget->reserved_bytes() > service.idle_bytes) std::this_thread::yield();
 
-  const std::optional<OpCall> whole = Assemble(requests);
+  const std::optional<OpCall> whole = Assemble(requests, *service.region);
   const absl::StatusOr<Tensors> want = whole
                                            ? RunOp(*service.uncut_engine, *whole, {}, call.device())
                                            : absl::InvalidArgumentError("");
@@ -252,7 +297,7 @@ absl::StatusOr<Verdict> Try(absl::string_view input) {
     QUANTD_REQUIRE(!absl::IsInternal(status) && !absl::IsUnknown(status));
     return Refusal(absl::InvalidArgumentError(status.message()));
   }
-  QUANTD_ASSIGN_OR_RETURN(const Tensors got, Assemble(*responses));
+  QUANTD_ASSIGN_OR_RETURN(const Tensors got, Assemble(*responses, *service.region));
   QUANTD_RETURN_IF_ERROR(MatchBytes(*whole, *want, got));
   QUANTD_RETURN_IF_ERROR(MatchReferenceWhereItApplies(*whole, got));
   return Verdict::kAccepted;
