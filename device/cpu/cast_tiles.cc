@@ -45,6 +45,24 @@ struct Reader<Int64> {
 
 namespace {
 
+#if QUANTD_AVX512
+using Tabulated = FormatList<Int4, Float4E2M1, Float4E1M2, Float8E4M3, Float8E5M2, HiFloat8>;
+
+// Their tables hold the bfloat16 codes already.
+template <class In>
+void LookUpTile(const Tile& given) {
+  const Tile tile = given;
+  const Reader<In> reader = {};
+  for (size_t i = 0; i < static_cast<size_t>(tile.count); i += kStep) {
+    const uint8_t* from = tile.x + OffsetOf<In::kBits>(i);
+    const Destination to = {tile.y + OffsetOf<16>(i), tile.access.bypass_cache};
+    Prefetch(from, tile.access.prefetch_bytes);
+    to.Store(reader.Values(from), 0);
+    to.Store(reader.Values(from + OffsetOf<In::kBits>(kStep / 2)), 1);
+  }
+}
+#endif
+
 template <class Ins, class Outs, Rule kRule = Rule::kCast>
 TileFn FindCast(DType x, DType y) {
   if (!Includes(Ins{}, x) || !Includes(Outs{}, y)) return nullptr;
@@ -59,6 +77,10 @@ TileFn PickCast(DType x, DType y, bool saturate) {
   using Narrow = FormatList<Int4, Int8, Float4E2M1, Float4E1M2, Float8E4M3, Float8E5M2, HiFloat8>;
   using Others = FormatList<Bool, Int16, Uint16, Float8E8M0, Float64>;
   if (saturate) return FindCast<Single, CastTargetFormats, Rule::kSaturatingCast>(x, y);
+#if QUANTD_AVX512
+  if (y == DType::kBFloat16 && Includes(Tabulated{}, x))
+    return WithFormat(Tabulated{}, x, []<class In>(In) -> TileFn { return LookUpTile<In>; });
+#endif
   // It would round an int32 twice.
   const bool rounds_once = x != DType::kInt32 || y == DType::kFloat32;
   if (Includes(QuantizedFormats{}, x) && Includes(FloatInputFormats{}, y) && rounds_once)

@@ -74,7 +74,7 @@ struct Reader<BFloat16> {
 
 template <class Format>
 uint32_t ValueOfCode(uint32_t code) {
-  return BFloat16Bits(scalar::Decode(Format{}, scalar::LowBits<Format>(code)));
+  return scalar::Cast<false>(BFloat16{}, scalar::Decode(Format{}, scalar::LowBits<Format>(code)));
 }
 
 template <class Format>
