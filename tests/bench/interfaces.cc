@@ -5,6 +5,7 @@
 #include <semaphore>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "base/process_limits.h"
 #include "base/status_macros.h"
 #include "client/cpp/client.h"
@@ -19,6 +20,8 @@
 
 namespace quantd::bench {
 namespace {
+
+constexpr int kMostTries = 500;
 
 Buffer Touched(int64_t size) {
   Buffer buffer = Buffer::Allocate(size);
@@ -80,8 +83,12 @@ absl::StatusOr<Timed> KernelCall(const Workload& workload) {
 Timed CopyCall(const Workload& workload) {
   const bool bypass_cache =
       cpu::SlabPolicy(workload.planned.plan.launch, 1).BypassesCache({.read_late = true});
-  return [bypass_cache, workers = std::make_shared<WorkerPool>(CoreLimit()),
-          from = Touched(std::ssize(AllInput(workload))), to = Touched(OutputBytes(workload))] {
+  // The real bytes, since some processors write zeros faster than other values.
+  const absl::Cord input = AllInput(workload);
+  const Buffer from = Buffer::Allocate(std::ssize(input));
+  CopyTo(input, from.data());
+  return [bypass_cache, from, to = Touched(OutputBytes(workload)),
+          workers = std::make_shared<WorkerPool>(CoreLimit())] {
     MoveBytes(from, to, bypass_cache, *workers);
     return absl::OkStatus();
   };
@@ -116,7 +123,13 @@ Timed InferCall(const Workload& workload, const std::string& address) {
   }
   message.Copy(head.SerializeAsString());
   return [channel = PlainChannel(address), request = std::move(message).Build()] {
-    return test::CallInference<grpc::ByteBuffer>(channel, request).status();
+    // A busy server refuses calls, and this protocol's clients leave retrying to their callers.
+    absl::Status status;
+    for (int tries = 0; tries < kMostTries; ++tries, absl::SleepFor(absl::Milliseconds(10))) {
+      status = test::CallInference<grpc::ByteBuffer>(channel, request).status();
+      if (!absl::IsUnavailable(status)) break;
+    }
+    return status;
   };
 }
 
