@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from kernels import Result
+from kernel_suites import Result
 
 
 def draw(results: list[Result], file: Path) -> None:

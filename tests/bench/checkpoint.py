@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from llmcompressor import logger, model_free_ptq
+from markdown_tables import print_heading, print_row
 from safetensors.torch import save_file
-from tables import print_heading, print_row
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import cases
-from calls import compare_calls, compare_loads, running_servers
+from call_suites import compare_calls, compare_loads, running_servers
 from cases import BF16, Case, Shape, all_cases, common_cases
 from chart import draw
-from growth import compare_growth
-from kernels import Settings, compare_kernels
+from growth_suite import compare_growth
+from kernel_suites import Settings, compare_kernels
 from timing import WARM_ALLOCATOR
 
 # The shapes that the kernels were tuned on.

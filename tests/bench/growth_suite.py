@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from calls import quantctl_command
+from call_suites import quantctl_command
 from cases import Case, Shape
-from tables import milliseconds, print_heading, print_row
+from markdown_tables import milliseconds, print_heading, print_row
 from timing import cold_environment, saved, seconds_of
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cases import FOUR_BITS, Case, Shape
+from markdown_tables import print_heading, print_row
 from peers import peer_timers
-from tables import print_heading, print_row
 from timing import cpp_caller, measure, saved
 
 

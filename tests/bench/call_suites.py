@@ -10,9 +10,9 @@ from pathlib import Path
 
 import quantd
 from cases import Case, Shape
+from markdown_tables import milliseconds, print_heading, print_row
 from peers import peer_timers
 from serving_peer import triton_serving
-from tables import milliseconds, print_heading, print_row
 from timing import BIN, ROOT, Timer, cold_environment, cpp_caller, measure, saved, serving, timer_of
 from torch import Tensor
 
