@@ -44,14 +44,15 @@ void TakeParts(SharedSlab& shared, int worker) {
 }  // namespace
 
 void RunInParts(WorkerPool& workers, const Partition& partition, Slab slab, int64_t part_bytes,
-                RunPart run, Kernel::Done done) {
+                RunPart run, Kernel::Done done, bool caller_helps) {
   const int64_t part_units = partition.UnitsWithin(part_bytes);
   const int64_t parts = CeilDiv(slab.num_units, part_units);
   const auto shared = std::make_shared<SharedSlab>(&partition, std::move(slab), std::move(run),
                                                    std::move(done), part_units, parts);
-  for (int64_t i = std::min<int64_t>(parts, workers.size()); i > 0; --i) {
+  for (int64_t i = std::min<int64_t>(parts, workers.size()); i > (caller_helps ? 1 : 0); --i) {
     workers.Schedule([shared](int worker) { TakeParts(*shared, worker); });
   }
+  if (caller_helps) TakeParts(*shared, kCallingThread);
 }
 
 }  // namespace quantd

@@ -35,10 +35,12 @@ class CpuKernel final : public Kernel {
         workers_(workers) {}
 
   void Submit(Slab slab, Done done) override {
-    if (policy_.RunsInline(slab)) {
+    using Crew = cpu::SlabPolicy::Crew;
+    const Crew crew = policy_.CrewFor(slab);
+    if (crew == Crew::kCaller) {
       const auto start = std::chrono::steady_clock::now();
       Compute(slab);
-      policy_.NoteInlineTime(std::chrono::steady_clock::now() - start);
+      policy_.NoteCallersTime(std::chrono::steady_clock::now() - start);
       done(absl::OkStatus());
       return;
     }
@@ -47,7 +49,8 @@ class CpuKernel final : public Kernel {
       return absl::OkStatus();
     };
     const int64_t part_bytes = policy_.PartBytes(slab);
-    RunInParts(workers_, launch_->partition, std::move(slab), part_bytes, compute, std::move(done));
+    RunInParts(workers_, launch_->partition, std::move(slab), part_bytes, compute, std::move(done),
+               /*caller_helps=*/crew == Crew::kBoth);
   }
 
  private:

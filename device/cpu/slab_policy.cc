@@ -12,9 +12,11 @@ namespace {
 constexpr int64_t kMultiplyAddsPerByte = 5;
 // This much is quicker to compute than to hand to a thread.
 constexpr int64_t kTrivialWork = 192 * kKiB;
-// This much would be done before two threads had woken and reported back.
-constexpr int64_t kShortWork = 6 * kMiB;
-constexpr std::chrono::microseconds kLongestInline(300);
+// This much is done by the time that another thread has woken.
+constexpr int64_t kShortWork = 2 * kMiB;
+// The most that a caller is kept from its other work, if no thread comes to help.
+constexpr int64_t kLongestHelpedWork = 32 * kMiB;
+constexpr std::chrono::microseconds kLongestUsualSlab(300);
 
 // Each part starts with nothing prefetched, so they are as large as keeps every thread busy.
 constexpr int64_t kLargestPartBytes = kMiB;
@@ -26,7 +28,9 @@ constexpr int64_t kCacheBytes = 32 * kMiB;
 
 int64_t MultiplyAddsOfUnit(const Launch& launch) {
   const auto* c = std::get_if<FlatQuant>(&launch.computation);
-  return c ? c->rows * c->columns * (c->rows + c->columns) : 0;
+  if (c == nullptr) return 0;
+  // float16 gets no dot product, so each takes twice as long.
+  return c->rows * c->columns * (c->rows + c->columns) * (c->x == DType::kFloat16 ? 2 : 1);
 }
 
 }  // namespace
@@ -37,16 +41,22 @@ SlabPolicy::SlabPolicy(const Launch& launch, int threads)
       unit_work_(unit_bytes_ + MultiplyAddsOfUnit(launch) / kMultiplyAddsPerByte),
       threads_(threads) {}
 
-bool SlabPolicy::RunsInline(const Slab& slab) const {
+SlabPolicy::Crew SlabPolicy::CrewFor(const Slab& slab) const {
+  const auto is_within = [&](int64_t work) { return slab.num_units <= work / unit_work_; };
+  if (is_within(kTrivialWork)) return Crew::kCaller;
+  if (spare_nanoseconds_ < 0) return Crew::kWorkers;
+  if (slab.num_units == units_) {
+    if (is_within(kShortWork)) return Crew::kCaller;
+    return is_within(kLongestHelpedWork) ? Crew::kBoth : Crew::kWorkers;
+  }
   // Input in pieces has just come off a socket, unless it was kept for one late reply. It is in
   // this core's cache, and fetching it from there takes another core as long as computing it.
   const bool is_in_cache = !slab.is_flat() && !slab.read_late;
-  const bool gains_little = !is_slow_ && (is_in_cache || slab.num_units == units_);
-  return slab.num_units <= (gains_little ? kShortWork : kTrivialWork) / unit_work_;
+  return is_in_cache && is_within(2 * kShortWork) ? Crew::kCaller : Crew::kWorkers;
 }
 
-void SlabPolicy::NoteInlineTime(std::chrono::nanoseconds time) {
-  if (time > kLongestInline) is_slow_ = true;
+void SlabPolicy::NoteCallersTime(std::chrono::nanoseconds time) {
+  spare_nanoseconds_ += (kLongestUsualSlab - time).count();
 }
 
 int64_t SlabPolicy::PartBytes(const Slab& slab) const {

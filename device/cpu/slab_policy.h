@@ -14,10 +14,12 @@ class SlabPolicy {
  public:
   SlabPolicy(const Launch& launch, int threads);
 
-  // Whether the thread that submits a slab should compute it, and not the device's threads.
-  bool RunsInline(const Slab& slab) const;
-  // Takes how long that took. The estimates miss rare slow cases, and the caller has other work.
-  void NoteInlineTime(std::chrono::nanoseconds time);
+  // Who computes a slab: the thread that submits it, the device's threads, or both.
+  enum class Crew : uint8_t { kCaller, kWorkers, kBoth };
+  Crew CrewFor(const Slab& slab) const;
+  // Takes how long a slab took the caller alone. The estimates miss some slow kinds of launch, and
+  // the caller has other work.
+  void NoteCallersTime(std::chrono::nanoseconds time);
 
   // How much of a slab one of the device's threads takes at a time.
   int64_t PartBytes(const Slab& slab) const;
@@ -29,7 +31,8 @@ class SlabPolicy {
   const int64_t unit_bytes_;
   const int64_t unit_work_;
   const int threads_;
-  std::atomic<bool> is_slow_ = false;
+  // By how much the caller has been quicker than it must be, over all its slabs.
+  std::atomic<int64_t> spare_nanoseconds_ = 0;
 };
 
 }  // namespace quantd::cpu

@@ -6,6 +6,7 @@ namespace quantd::cpu {
 namespace {
 
 using namespace std::chrono_literals;
+using enum SlabPolicy::Crew;
 
 constexpr int64_t kSlabUnits = kMiB / (2 * kSpanElements);
 
@@ -21,22 +22,24 @@ Slab OffASocket() {
   return {.num_units = kSlabUnits, .inputs = {pieces}};
 }
 
-TEST(SlabPolicy, TheCallerComputesOnlyWhatThreadsWouldNotSpeedUp) {
-  EXPECT_TRUE(SlabPolicy(CastOf(1), 8).RunsInline(InOnePiece()));
-  EXPECT_TRUE(SlabPolicy(CastOf(64), 8).RunsInline(OffASocket()));
-  EXPECT_FALSE(SlabPolicy(CastOf(64), 8).RunsInline(InOnePiece()));
+TEST(SlabPolicy, TheCallerComputesOnlyWhatIsSoonDone) {
+  EXPECT_EQ(SlabPolicy(CastOf(1), 8).CrewFor(InOnePiece()), kCaller);
+  EXPECT_EQ(SlabPolicy(CastOf(64), 8).CrewFor(OffASocket()), kCaller);
+  EXPECT_EQ(SlabPolicy(CastOf(64), 8).CrewFor(InOnePiece()), kWorkers);
 
-  const Launch products = MakeLaunch(FlatQuant{.tokens = 128, .rows = 64, .columns = 64});
-  EXPECT_FALSE(SlabPolicy(products, 8).RunsInline({.num_units = 128}));
-  EXPECT_TRUE(SlabPolicy(products, 8).RunsInline({.num_units = 1}));
+  for (const auto& [tokens, crew] : {std::pair(1, kCaller), {64, kBoth}, {1024, kWorkers}}) {
+    const Launch launch = MakeLaunch(FlatQuant{.tokens = tokens, .rows = 64, .columns = 64});
+    EXPECT_EQ(SlabPolicy(launch, 8).CrewFor({.num_units = tokens}), crew) << tokens;
+  }
 }
 
-TEST(SlabPolicy, ALaunchThatTurnsOutSlowGoesToTheThreads) {
+TEST(SlabPolicy, ASlowLaunchGoesToTheWorkersButOneHiccupDoesNot) {
   SlabPolicy policy(CastOf(64), 8);
-  policy.NoteInlineTime(50us);
-  EXPECT_TRUE(policy.RunsInline(OffASocket()));
-  policy.NoteInlineTime(10ms);
-  EXPECT_FALSE(policy.RunsInline(OffASocket()));
+  for (int slab = 0; slab < 10; ++slab) policy.NoteCallersTime(50us);
+  policy.NoteCallersTime(2ms);
+  EXPECT_EQ(policy.CrewFor(OffASocket()), kCaller);
+  policy.NoteCallersTime(2ms);
+  EXPECT_EQ(policy.CrewFor(OffASocket()), kWorkers);
 }
 
 TEST(SlabPolicy, AWindowOfSlabsHasAPartForEveryThread) {
