@@ -21,10 +21,11 @@ def time_and_mebibytes(case: Case, shape: Shape) -> tuple[float, float]:
         command = timed + quantctl_command(case, file, list(inputs), output)
         run = partial(subprocess.run, command, check=True, capture_output=True)
         times = []
-        for _ in range(3):
+        for _ in range(7):
             times.append(seconds_of(partial(run, env=cold_environment())))
             output.unlink()
-        return sorted(times)[1], int(peak.read_text()) / 1024
+        # A virtual machine can take long to give the output pages that it has not used lately.
+        return min(times), int(peak.read_text()) / 1024
 
 
 def compare_growth(work: Iterable[tuple[Case, Shape, Shape]]) -> None:
