@@ -26,7 +26,7 @@ HWY_INLINE Halves SplatHalves(uint32_t value) {
 
 constexpr uint32_t BFloat16Bits(float value) { return std::bit_cast<uint32_t>(value) >> 16; }
 
-// Entry i of the result is entry(first + j) for the j in [0, 64) with first + j = i, modulo 64.
+// Each entry lies at its index modulo 64, since a lookup ignores the higher bits.
 inline std::array<uint16_t, 64> Tabulate(uint32_t (*entry)(uint32_t), uint32_t first) {
   std::array<uint16_t, 64> entries = {};
   for (uint32_t i = first; i < first + 64; ++i) entries[i % 64] = static_cast<uint16_t>(entry(i));

@@ -64,7 +64,13 @@ class SharedMemoryTest : public testing::Test {
   // Copies `from` to `to` in one message, and returns the chunks of the result.
   absl::StatusOr<std::vector<v1::Chunk>> Copy(int64_t size, const SharedRange& from,
                                               const SharedRange& to) const {
-    v1::RunRequest request = WithChunk(Copying(size), "");
+    return Exchange(Copying(size), from, to);
+  }
+
+  absl::StatusOr<std::vector<v1::Chunk>> Exchange(const v1::RunRequest& call,
+                                                  const SharedRange& from,
+                                                  const SharedRange& to) const {
+    v1::RunRequest request = WithChunk(call, "");
     *request.mutable_chunks(0)->mutable_shared() = ToProto(from);
     *request.mutable_destination() = ToProto(to);
     grpc::ClientContext context;
@@ -111,6 +117,21 @@ TEST_F(SharedMemoryTest, TheClientUsesOneRegionUnaskedAndGoesRoundItsRings) {
   dequantize.inputs["scales"] = Draw(2).Scales({DType::kFloat32, {2300, 512}});
   ExpectRight(client, dequantize);
   AwaitReserved(RegionPool::kRegionBytes);
+}
+
+TEST_F(SharedMemoryTest, AnOutputLargerThanTheCacheArrivesWholeAtAnyAddress) {
+  constexpr int64_t kElements = 12 * kMiB + 5;
+  const OpCall call = Large("dtype_cast", {DType::kUint8, {kElements}}, {{"dtype", "float16"}});
+  const absl::Cord want = RunOp(*engine_, call).value().at("y").bytes;
+  v1::RunRequest request = Copying(kElements);
+  (*request.mutable_call()->mutable_attributes())["dtype"].set_string_value("float16");
+  const auto region = Region::Register(address_, 64 * kMiB).value();
+  CopyTo(call.inputs.at("x").bytes, region->memory.data());
+  for (const int64_t offset : {13 * kMiB, 38 * kMiB + 2}) {
+    EXPECT_TRUE(IsOk(Exchange(request, {region->handle, 0, kElements},
+                              {region->handle, offset, 2 * kElements})));
+    EXPECT_TRUE(region->memory.Slice(offset, 2 * kElements).Share() == want) << offset;
+  }
 }
 
 TEST_F(SharedMemoryTest, TheClientStreamsWhereItCannotShare) {
