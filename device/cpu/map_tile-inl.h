@@ -1,4 +1,4 @@
-// The loop that every tile goes through.
+// The loop that reads a tile, applies some arithmetic and writes it.
 #if defined(QUANTD_DEVICE_CPU_MAP_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUANTD_DEVICE_CPU_MAP_TILE_INL_H_
 #undef QUANTD_DEVICE_CPU_MAP_TILE_INL_H_

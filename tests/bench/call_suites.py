@@ -12,8 +12,9 @@ import quantd
 from cases import Case, Shape
 from markdown_tables import milliseconds, print_heading, print_row
 from peers import peer_timers
+from programs import BIN, ROOT
 from serving_peer import triton_serving
-from timing import BIN, ROOT, Timer, cold_environment, cpp_caller, measure, saved, serving, timer_of
+from timing import Timer, cold_environment, cpp_caller, measure, saved, serving, timer_of
 from torch import Tensor
 
 LOAD_SECONDS = 1.0

@@ -18,11 +18,11 @@ import torch
 from huggingface_hub import snapshot_download
 from llmcompressor import logger, model_free_ptq
 from markdown_tables import print_heading, print_row
+from programs import BIN, peak_mebibytes
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-ROOT = Path(__file__).resolve().parents[2]
-QUANTCTL = Path(os.environ.get("QUANTD_BIN_DIR", ROOT / "build" / "bin")) / "quantctl"
+QUANTCTL = BIN / "quantctl"
 SCHEMES = ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "MXFP4A16"]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -108,13 +108,6 @@ def generate(folder: Path) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))
     os.sync()
-
-
-def peak_mebibytes(command: Sequence[str | Path]) -> float:
-    """Runs a command under GNU time, since a child of this process would count its memory too."""
-    timed = ["/usr/bin/time", "--format=%M", *command]
-    run = subprocess.run(timed, check=True, capture_output=True, text=True)
-    return int(run.stderr.split()[-1]) / 1024
 
 
 def finish(output: Path, start: float) -> float:

@@ -1,31 +1,30 @@
 """Shows how time and memory grow with the tensor, through quantctl from file to file."""
 
-import subprocess
 import tempfile
+import time
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from call_suites import quantctl_command
 from cases import Case, Shape
 from markdown_tables import milliseconds, print_heading, print_row
-from timing import cold_environment, saved, seconds_of
+from programs import peak_mebibytes
+from timing import cold_environment, saved
 
 
 def time_and_mebibytes(case: Case, shape: Shape) -> tuple[float, float]:
     inputs = case.make_inputs(shape)
     with saved(inputs) as file, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        output, peak = Path(folder, "y"), Path(folder, "peak")
-        # A child of this process would count its memory too.
-        timed = ["/usr/bin/time", "--format=%M", f"--output={peak}"]
-        command = timed + quantctl_command(case, file, list(inputs), output)
-        run = partial(subprocess.run, command, check=True, capture_output=True)
+        output = Path(folder, "y")
+        command = quantctl_command(case, file, list(inputs), output)
         times = []
         for _ in range(7):
-            times.append(seconds_of(partial(run, env=cold_environment())))
+            start = time.perf_counter()
+            peak = peak_mebibytes(command, cold_environment())
+            times.append(time.perf_counter() - start)
             output.unlink()
         # A virtual machine can take long to give the output pages that it has not used lately.
-        return min(times), int(peak.read_text()) / 1024
+        return min(times), peak
 
 
 def compare_growth(work: Iterable[tuple[Case, Shape, Shape]]) -> None:

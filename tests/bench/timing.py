@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cases import Call, Case
+from programs import BIN
 from safetensors.torch import save_file
 from torch import Tensor
 
-ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("QUANTD_BIN_DIR", ROOT / "build" / "bin"))
 # Without these, page faults would make the peers look several times slower than they are.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
 ROUND_SECONDS = 0.03
