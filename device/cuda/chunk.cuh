@@ -10,10 +10,7 @@
 #include <cstdint>
 
 #include "device/cuda/element.cuh"
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
-#define QUANTD_HAS_FLOAT8_INSTRUCTIONS 1
-#endif
+#include "device/cuda/ptx.cuh"
 
 namespace quantd::cuda {
 
@@ -53,12 +50,6 @@ QUANTD_DEVICE_FN Codes<kBits> PackCodes(const CodeOf& code_at) {
 }
 
 // ---- Magnitudes
-
-// NaN if either is.
-QUANTD_DEVICE_FN float MaxOrNaN(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
 
 template <size_t kCount>
 QUANTD_DEVICE_FN float Amax(const std::array<float, kCount>& values) {
@@ -138,12 +129,6 @@ QUANTD_DEVICE_FN void WithBlockDivider(float amax, float scale, const Use& use) 
 
 // ---- Decoding: scalar::Decode, but for which NaN comes out
 
-QUANTD_DEVICE_FN float HalfToFloat(uint16_t code) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
-  return value;
-}
-
 template <class Format>
 QUANTD_DEVICE_FN Chunk DecodeChunk(Format format, const Codes<Format::kBits>& codes,
                                    const HiFloat8Tables* tables) {
@@ -156,9 +141,7 @@ QUANTD_DEVICE_FN Chunk DecodeChunk(Format format, const Codes<Format::kBits>& co
 #ifdef QUANTD_HAS_FLOAT8_INSTRUCTIONS
     } else if constexpr (std::same_as<Format, Float8E4M3>) {
       const uint16_t pair = codes[i / 4] >> (i / 2 % 2 * 16);
-      uint32_t halves;
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
-      return HalfToFloat(halves >> (i % 2 * 16));
+      return HalfToFloat(Float8E4M3PairToHalves(pair) >> (i % 2 * 16));
 #endif
     } else if constexpr (OneOf<Format, Float4E2M1, Float4E1M2>) {
       // At the bottom of float32's range the two formats' subnormals line up.
@@ -175,30 +158,6 @@ QUANTD_DEVICE_FN Chunk DecodeChunk(Format format, const Codes<Format::kBits>& co
 }
 
 // ---- Encoding: scalar::Encode, of values that are not NaN
-
-// Shifts two saturated integers into the bottom of `word`.
-template <class Format>
-QUANTD_DEVICE_FN uint32_t PushIntegers(uint32_t word, int32_t high, int32_t low) {
-  if constexpr (Format::kSigned) {
-    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-  } else {
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-  }
-  return word;
-}
-
-#ifdef QUANTD_HAS_FLOAT8_INSTRUCTIONS
-template <class Format>
-QUANTD_DEVICE_FN uint32_t EncodeFloat8Pair(float low, float high) {
-  uint16_t pair;
-  if constexpr (std::same_as<Format, Float8E4M3>) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-#endif
 
 // A 4-bit float's code without its sign. Each sum is subnormal, so it is rounded to a whole number
 // of kUnit, and its bits are that number.
@@ -257,18 +216,6 @@ QUANTD_DEVICE_FN Codes<Format::kBits> EncodeChunk(Format format, const Chunk& x,
 }
 
 // ---- Casting to a float input format: scalar::Cast<false>
-
-// Rounds two values to 16 bits each. NaN becomes 0x7FFF.
-template <class Format>
-QUANTD_DEVICE_FN uint32_t RoundPair(float low, float high) {
-  uint32_t pair;
-  if constexpr (std::same_as<Format, Float16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
 
 template <class Format>
 QUANTD_DEVICE_FN Codes<Format::kBits> CastChunk(Format format, const Chunk& x) {

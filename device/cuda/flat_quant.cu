@@ -8,32 +8,11 @@
 namespace quantd::cuda {
 namespace {
 
-// The instruction's 16 x 8 operand and result. With r = lane / 4 and c = lane % 4 * 2, a lane has
-// the operand's (c, r) and (c + 8, r), each with the next in its column, and the result's (r, c),
-// (r, c + 1), (r + 8, c) and (r + 8, c + 1).
-using Operand = std::array<uint32_t, 2>;
-using Sums = std::array<float, 4>;
-
 constexpr int kStripChunks = kStripColumns / kChunkElements;
 
 // One step of a strip: 16 rows by four runs of eight positions.
 using StepOperands = std::array<Operand, 4>;
 using StepSums = std::array<Sums, 4>;
-
-template <class Format>
-QUANTD_DEVICE_FN void MultiplyAdd(const Fragment& a, const Operand& b, Sums& sums) {
-#define QUANTD_MMA(type)                                                     \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b[0]), "r"(b[1]))
-  if constexpr (std::same_as<Format, Float16>) {
-    QUANTD_MMA("f16");
-  } else {
-    QUANTD_MMA("bf16");
-  }
-#undef QUANTD_MMA
-}
 
 // One step of t = T(x @ right). `right_at(depth, half)` gives a tile of right^T, and `x_at(depth)`
 // a tile of x, each for one step of x's columns.
@@ -70,27 +49,6 @@ QUANTD_DEVICE_FN Chunk ChunkOf(const StepSums& u, int half) {
 }
 
 // ---- The fused kernel
-
-QUANTD_DEVICE_FN uint32_t SharedAddress(const void* pointer) {
-  return __cvta_generic_to_shared(pointer);
-}
-
-QUANTD_DEVICE_FN void StartCopy(uint4* to_shared, const uint4* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(to_shared)),
-               "l"(from)
-               : "memory");
-}
-
-QUANTD_DEVICE_FN void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
-// Each lane names one row of one 8 x 8 quarter of the tile.
-QUANTD_DEVICE_FN Fragment LoadFragment(const uint4* row) {
-  Fragment x;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
-               : "r"(SharedAddress(row)));
-  return x;
-}
 
 template <int kSteps, int kStrips>
 struct FusedMemory {
@@ -133,19 +91,20 @@ template <size_t kCount, int kStrips>
 QUANTD_DEVICE_FN void StoreMx(const std::array<Chunk, kCount>& u, Comb<kStrips> comb, float limit,
                               uint32_t* y, uint8_t* scales) {
   static_assert(kStripChunks == kMxLanes);
+  constexpr int kEnd = kCount;
   y += comb.first;
   scales += comb.first / kMxLanes;
 #pragma unroll
-  for (int first = 0; first < static_cast<int>(kCount); first += kTileChunks) {
+  for (int first = 0; first < kEnd; first += kTileChunks) {
     Tile tile = Generate<Tile>([&](int k) {
-      if (first + k >= kCount) return Chunk{};
+      if (first + k >= kEnd) return Chunk{};
       return DecodeChunk(BFloat16{}, CastChunk(BFloat16{}, u[first + k]), nullptr);
     });
     const uint32_t code = ScaleMxTile(tile, limit);
     const int own = first + threadIdx.x % kMxLanes;
     if (own < comb.count) scales[own * comb.kPitch / kMxLanes] = code;
 #pragma unroll
-    for (int k = first; k < first + kTileChunks && k < kCount; ++k) {
+    for (int k = first; k < first + int{kTileChunks} && k < kEnd; ++k) {
       const uint32_t word = EncodeChunk(Float4E2M1{}, tile[k - first])[0];
       if (k < comb.count) y[k * comb.kPitch] = word;
     }
@@ -160,7 +119,7 @@ __global__ __launch_bounds__(kStrips* kWarpThreads,
                                                            const ScaleRule rule) {
   constexpr int kDepths = kStrips * kStripColumns / kStep;
   constexpr int kRowChunks = kStrips * kStripChunks;
-  extern __shared__ uint4 shared[];
+  uint4* const shared = SharedMemory();
   auto& memory = *reinterpret_cast<FusedMemory<kSteps, kStrips>*>(shared);
   const uint32_t lane = threadIdx.x % kWarpThreads;
   const uint32_t strip = threadIdx.x / kWarpThreads;
@@ -248,7 +207,7 @@ constexpr uint32_t kGeneralThreads = 2 * kWarpThreads;
 // A warp takes one strip of one token. Each lane parks its own share of t in shared memory.
 template <class Format>
 __global__ __launch_bounds__(kGeneralThreads) void TransformKernel(const FlatOperands a) {
-  extern __shared__ uint4 shared[];
+  uint4* const shared = SharedMemory();
   const auto parked = [&](int step, int run) -> Operand& {
     return reinterpret_cast<Operand*>(shared)[(step * 4 + run) * kGeneralThreads + threadIdx.x];
   };

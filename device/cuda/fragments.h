@@ -25,6 +25,12 @@ struct alignas(16) Fragment {
   std::array<uint32_t, 4> words;
 };
 
+// The instruction's 16 x 8 operand and result. With r = lane / 4 and c = lane % 4 * 2, a lane has
+// the operand's (c, r) and (c + 8, r), each with the next in its column, and the result's (r, c),
+// (r, c + 1), (r + 8, c) and (r + 8, c + 1).
+using Operand = std::array<uint32_t, 2>;
+using Sums = std::array<float, 4>;
+
 // A token's size, padded with zeros.
 struct FlatTiling {
   int steps = 0;   // Of kStep rows.
