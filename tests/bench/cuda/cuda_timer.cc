@@ -20,7 +20,6 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "device/cuda/cuda_device.h"
 #include "server/engine/engine.h"
 #include "tensor/parse_dtype.h"
 #include "tests/conformance/inputs.h"
@@ -129,7 +128,9 @@ Timing TimeOnDevice(const OpCall& call) {
 
 // Counts the bytes of x.
 Timing TimeFromHost(OpCall call, const Window& window) {
-  Engine engine(Value(OpenCudaDevices()), {.window = window});
+  Devices first_gpu;
+  first_gpu.push_back(Value(OpenFirstGpu()));
+  Engine engine(std::move(first_gpu), {.window = window});
   for (auto& [name, tensor] : call.inputs) {
     const Buffer whole = Buffer::Allocate(tensor.spec.num_bytes());
     for (int64_t i = 0; i < whole.size(); i += static_cast<int64_t>(tensor.bytes.size())) {
@@ -207,8 +208,8 @@ Timing Time(absl::Span<const std::string> words) {
 }  // namespace quantd::test
 
 int main() {
-  if (const auto devices = quantd::OpenCudaDevices(); !devices.ok()) {
-    std::cerr << "SKIPPED: " << devices.status().message() << "\n";
+  if (const auto gpu = quantd::test::OpenFirstGpu(); !gpu.ok()) {
+    std::cerr << "SKIPPED: " << gpu.status().message() << "\n";
     return quantd::test::kSkippedExitCode;
   }
   for (std::string line; std::getline(std::cin, line);) {

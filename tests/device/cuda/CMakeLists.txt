@@ -1,12 +1,21 @@
-quantd_library(quantd_cuda_test_support
-  SOURCES on_gpu.cc
-  LINKS quantd_cuda quantd_test_support)
+add_subdirectory(stand_in)
 
-quantd_test(cuda_host_test
-  SOURCES indexing_test.cc planning_test.cc
-  LINKS quantd_cuda_test_support)
+quantd_test_program(cuda_stand_in_test
+  SOURCES cuda_device_test.cc faults_test.cc indexing_test.cc on_gpu.cc planning_test.cc tuned_test.cc
+  LINKS quantd_conformance quantd_cuda_on_host quantd_self_test)
+add_test(NAME cuda_stand_in_conformance COMMAND cuda_stand_in_test --gtest_filter=*Conformance*)
+add_test(NAME cuda_stand_in_device COMMAND cuda_stand_in_test --gtest_filter=-*Conformance*)
+set_tests_properties(cuda_stand_in_conformance cuda_stand_in_device PROPERTIES TIMEOUT 900)
 
-quantd_test(cuda_gpu_test
-  SOURCES cuda_device_test.cc exhaustive_test.cc gpu_main.cc probes.cu tuned_test.cc
-  LINKS quantd_conformance quantd_cuda_test_support quantd_self_test)
-set_tests_properties(cuda_gpu_test PROPERTIES SKIP_RETURN_CODE 77)
+if(QUANTD_CUDA)
+  quantd_library(quantd_cuda_test_support
+    SOURCES on_gpu.cc
+    LINKS quantd_cuda quantd_test_support)
+
+  quantd_test(cuda_no_gpu_test SOURCES no_gpu_test.cc LINKS quantd_cuda)
+
+  quantd_test(cuda_gpu_test
+    SOURCES cuda_device_test.cc exhaustive_test.cc gpu_main.cc probes.cu tuned_test.cc
+    LINKS quantd_conformance quantd_cuda_test_support quantd_self_test)
+  set_tests_properties(cuda_gpu_test PROPERTIES SKIP_RETURN_CODE 77)
+endif()

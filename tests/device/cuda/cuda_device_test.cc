@@ -17,10 +17,6 @@
 namespace quantd::test {
 namespace {
 
-std::unique_ptr<Device> OpenFirstGpu(const CudaOptions& options = {}) {
-  return std::move(OpenCudaDevices(options).value()[0]);
-}
-
 INSTANTIATE_TEST_SUITE_P(
     Cuda, Conformance,
     testing::Values(Subject{.name = "cuda", .make = [] { return OpenFirstGpu(); }},
@@ -64,7 +60,7 @@ class Row {
 };
 
 TEST(CudaDevice, DescribesItselfAndItsMemory) {
-  const auto gpu = OpenFirstGpu();
+  const auto gpu = OpenFirstGpu().value();
   EXPECT_EQ(gpu->info().name, "cuda:0");
   EXPECT_TRUE(gpu->info().exact);
   EXPECT_EQ(gpu->memory_use().used_bytes, 0);
@@ -74,13 +70,13 @@ TEST(CudaDevice, DescribesItselfAndItsMemory) {
 }
 
 TEST(CudaDevice, PassesTheSelfTestThatAdmitsIt) {
-  const Findings findings = AdmissionSelfTest(*OpenFirstGpu()).value();
+  const Findings findings = AdmissionSelfTest(*OpenFirstGpu().value()).value();
   EXPECT_FALSE(findings.empty());
   for (const auto& [kind, finding] : findings) EXPECT_EQ(finding.verdict, absl::OkStatus()) << kind;
 }
 
 TEST(CudaDevice, ServesManyCallersAtOnce) {
-  const auto gpu = OpenFirstGpu();
+  const auto gpu = OpenFirstGpu().value();
   const Calls calls = RandomCalls(/*seed=*/5);
   std::array<std::jthread, 8> callers;
   for (size_t first = 0; first < callers.size(); ++first) {
@@ -95,7 +91,7 @@ TEST(CudaDevice, ServesManyCallersAtOnce) {
 }
 
 TEST(CudaDeviceFault, LackOfMemoryPassesWithoutAReset) {
-  const auto gpu = OpenFirstGpu({.lanes = 1});
+  const auto gpu = OpenFirstGpu({.lanes = 1}).value();
   Row row(64 * kMiB);
   {
     size_t free = 0;
@@ -109,7 +105,7 @@ TEST(CudaDeviceFault, LackOfMemoryPassesWithoutAReset) {
 }
 
 TEST(CudaDeviceFault, AHangEndsInTimeAndLeavesTheSlabAlone) {
-  const auto gpu = OpenFirstGpu({.lanes = 1, .timeout = std::chrono::milliseconds(300)});
+  const auto gpu = OpenFirstGpu({.lanes = 1, .timeout = std::chrono::milliseconds(300)}).value();
   ASSERT_EQ(Row(kKiB).RunOn(*gpu), absl::OkStatus());
 
   // Work on the default stream holds up every other stream.

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "absl/algorithm/container.h"
+#include "base/status_macros.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/residents.h"
 #include "device/cuda/routing.h"
@@ -23,6 +23,12 @@ void Require(cudaError_t error) { Require(cuda::Check(error, "CUDA")); }
 
 void Require(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenFirstGpu(const CudaOptions& options) {
+  QUANTD_ASSIGN_OR_RETURN(Devices gpus, OpenCudaDevices(options));
+  Require(cudaSetDevice(0));
+  return std::move(gpus.front());
 }
 
 std::shared_ptr<uint8_t> AllocateOnGpu(int64_t bytes) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "device/cuda/cuda_device.h"
 #include "device/cuda/enqueue.h"
 #include "ops/op.h"
 #include "tests/support/run_op.h"
@@ -20,6 +21,9 @@ inline constexpr int kSkippedExitCode = 77;
 // Throws std::runtime_error for an error.
 void Require(cudaError_t error);
 void Require(const absl::Status& status);
+
+// Also makes it the calling thread's GPU.
+absl::StatusOr<std::unique_ptr<Device>> OpenFirstGpu(const CudaOptions& options = {});
 
 // An allocation of its own, with no more room than the kernels are promised, so that
 // compute-sanitizer sees any access beyond it. Null for no bytes.

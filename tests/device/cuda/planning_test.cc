@@ -1,8 +1,6 @@
 // What the CUDA device decides and prepares without a GPU.
-#include <cstdlib>
 #include <numeric>
 
-#include "device/cuda/cuda_device.h"
 #include "device/cuda/fragments.h"
 #include "device/cuda/routing.h"
 #include "gmock/gmock.h"
@@ -11,15 +9,6 @@
 
 namespace quantd::cuda {
 namespace {
-
-using testing::HasSubstr;
-
-TEST(OpenCudaDevices, SaysWhyThereAreNone) {
-  ASSERT_EQ(setenv("CUDA_VISIBLE_DEVICES", "", /*replace=*/1), 0);
-  const absl::Status status = OpenCudaDevices().status();
-  EXPECT_TRUE(absl::IsNotFound(status));
-  EXPECT_THAT(std::string(status.message()), HasSubstr("CUDA"));
-}
 
 TEST(Claim, DeclinesWithTheReason) {
   const auto refusal = [](const test::OpCall& call) {

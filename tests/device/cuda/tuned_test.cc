@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "device/cpu/cpu_device.h"
-#include "device/cuda/cuda_device.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
@@ -23,7 +22,7 @@ class Tuned : public testing::Test {
     whole.Enqueue();
     EXPECT_EQ(MatchBytes(call, want, whole.Download()), absl::OkStatus());
     const Cutting cutting = {.slab_bytes = 1 + call.inputs.at("x").spec.num_bytes() / 7};
-    EXPECT_EQ(MatchBytes(call, want, RunOp(*gpus_[0], call, cutting).value()), absl::OkStatus());
+    EXPECT_EQ(MatchBytes(call, want, RunOp(*gpu_, call, cutting).value()), absl::OkStatus());
     return want;
   }
 
@@ -52,7 +51,7 @@ class Tuned : public testing::Test {
 
   Draw draw_{7};
   const std::unique_ptr<Device> cpu_ = MakeCpuDevice();
-  const Devices gpus_ = OpenCudaDevices().value();
+  const std::unique_ptr<Device> gpu_ = OpenFirstGpu().value();
 };
 
 TEST_F(Tuned, ScalesAlongEachAxis) {
@@ -145,9 +144,11 @@ TEST_F(Tuned, FlatQuantStopsAtAnInactiveTokenWithinAChunk) {
 TEST_F(Tuned, FlatQuantOverManyTokens) {
   constexpr int64_t kSizes[][2] = {{64, 64}, {64, 128},  {86, 128}, {112, 128},
                                    {3, 64},  {108, 128}, {40, 70}};
+  int processors = 0;
+  Require(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0));
   for (const auto& [m, n] : kSizes) {
     for (const DType from : kHalves) {
-      const int64_t tokens = n == 64 ? 2500 : 1000;
+      const int64_t tokens = (n <= 64 ? 19 : 8) * processors + 1;
       const Tensor some = draw_.Multiples({from, {13, m, n}}, 3);
       Tensor x = {{from, {tokens, m, n}}};
       for (int64_t token = 0; token < tokens; token += 13) x.bytes.Append(some.bytes);

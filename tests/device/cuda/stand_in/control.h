@@ -1,0 +1,28 @@
+// A stand-in for the CUDA runtime and its GPUs, which runs the kernels' source on the host. Tests
+// steer it through this header.
+//
+// It has two GPUs of sm_86, the supported kind with the least shared memory.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace quantd::cuda_stand_in {
+
+// Makes one call fail with `error`, after `skipped` others. Releasing something and selecting
+// the same GPU again do not count, since destructors do that.
+void FailCall(int64_t skipped, cudaError_t error);
+// Returns whether that call has not come, and spares it.
+bool CancelFailure();
+
+// Fails every call for that GPU, as after an error that CUDA calls sticky.
+void SetStickyError(int ordinal, cudaError_t error);
+void SetComputeCapability(int ordinal, int major, int minor);
+// Undoes both.
+void RestoreGpus();
+
+// The streams, pools and allocations that are left once all work has run.
+int64_t LiveObjects();
+
+}  // namespace quantd::cuda_stand_in
