@@ -1,5 +1,7 @@
 quantd_library(quantd_cuda_kernels
-  SOURCES dynamic.cu elementwise.cu flat_quant.cu fragments.cc general.cu indexing.cc
+  SOURCES
+    dynamic.cu elementwise.cu flat_fused.cu flat_general.cu fragments.cc general.cu indexing.cc
+    rows.cu
   LINKS CUDA::cudart_static)
 
 quantd_library(quantd_cuda

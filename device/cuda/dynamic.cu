@@ -7,8 +7,7 @@
 namespace quantd::cuda {
 namespace {
 
-// A team holds its block in registers from the amax to the codes. A team of more than a warp is a
-// whole thread block.
+// A team holds its block in registers from the amax to the codes.
 __global__ __launch_bounds__(Teams::kMaxSize) void QuantizeBlocksKernel(const Operands a,
                                                                         const Teams teams,
                                                                         uint32_t blocks,
@@ -25,9 +24,7 @@ __global__ __launch_bounds__(Teams::kMaxSize) void QuantizeBlocksKernel(const Op
       return Generate<Chunk>([&](int i) { return tile[k][i] * factors[i]; });
     });
   }
-  float amax = Amax(AmaxOfEach(tile));
-  const uint32_t size = teams.size().value();
-  amax = size > kWarpThreads ? AmaxAcrossWarps(amax) : AmaxAcrossLanes(amax, size);
+  const float amax = AmaxAcrossTeam(Amax(AmaxOfEach(tile)), teams.size().value());
   const ChosenScale scale = ChooseScale(rule, a.scales.dtype, amax);
   if (member == 0 && block < blocks) StoreCode(a.scales, block, scale.code);
   WithBlockDivider(amax, scale.factor, [&](const auto& divide) {
@@ -70,9 +67,8 @@ QUANTD_TILED_KERNEL void FindAmaxKernel(const Operands a, const Spread spread, f
 cudaError_t QuantizeBlocksTiled(const Operands& operands, const Teams& teams, uint32_t blocks,
                                 ScaleRule rule, cudaStream_t stream) {
   const uint32_t size = teams.size().value();
-  return Enqueue(QuantizeBlocksKernel, int64_t{blocks} * size,
-                 size > kWarpThreads ? size : kTileBlockThreads, 0, stream, operands, teams, blocks,
-                 rule);
+  return Enqueue(QuantizeBlocksKernel, int64_t{blocks} * size, BlockThreadsFor(size), 0, stream,
+                 operands, teams, blocks, rule);
 }
 
 cudaError_t QuantizeMxTiled(const Operands& operands, float limit, cudaStream_t stream) {

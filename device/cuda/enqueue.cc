@@ -179,6 +179,9 @@ class Enqueuer {
     if (tuned_ && HasOnePassKernel(grid, operands.y.dtype)) {
       return QuantizeBlocksTiled(operands, Teams(grid), blocks, rule, stream_);
     }
+    if (tuned_ && HasRowKernel(grid, operands.y.dtype)) {
+      return QuantizeRowsTiled(operands, grid.columns, rule, stream_);
+    }
     return QuantizeInSteps(operands, blocks, rule, scratch);
   }
 

@@ -38,9 +38,13 @@ float PaddedElement(const std::vector<float>& matrix, int64_t size, int64_t row,
 std::optional<FlatTiling> FusedTiling(const FlatQuant& flat) {
   if (flat.right.empty()) return std::nullopt;
   for (const FlatTiling& tiling : kFusedTilings) {
-    const bool fits = flat.rows <= int64_t{tiling.steps} * kStep &&
-                      flat.columns == int64_t{tiling.strips} * kStripColumns;
-    if (fits) return tiling;
+    const int64_t width = int64_t{tiling.strips} * kStripColumns;
+    // MX blocks run on into the next row, so only int4 can pad its rows. Up to half of them is
+    // padding.
+    const bool pads = flat.y != DType::kFloat4E2M1 && flat.columns % kChunkElements == 0 &&
+                      flat.columns < width && 2 * flat.columns >= width;
+    if (flat.rows <= int64_t{tiling.steps} * kStep && (flat.columns == width || pads))
+      return tiling;
   }
   return std::nullopt;
 }

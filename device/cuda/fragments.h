@@ -39,7 +39,7 @@ struct FlatTiling {
   friend bool operator==(const FlatTiling&, const FlatTiling&) = default;
 };
 
-// The fused kernel is compiled for these, from the smallest up. It pads rows, but not columns.
+// The fused kernel is compiled for these, from the smallest up.
 inline constexpr auto kFusedTilings = std::to_array<FlatTiling>({{4, 2}, {4, 4}, {6, 4}, {7, 4}});
 
 // The smallest of kFusedTilings that can run `flat`, if any can.

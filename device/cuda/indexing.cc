@@ -1,5 +1,7 @@
 #include "device/cuda/indexing.h"
 
+#include <numeric>
+
 namespace quantd::cuda {
 namespace {
 
@@ -28,6 +30,13 @@ int64_t TeamSize(int64_t chunks) {
   // Fewer than four neighbours would split the memory's 32-byte sectors when they write.
   const int64_t needed = std::max(CeilDiv(chunks, kTileChunks), std::min<int64_t>(chunks, 4));
   return needed > kWarpThreads ? RoundUp(needed, kWarpThreads) : std::bit_ceil<uint32_t>(needed);
+}
+
+constexpr int64_t kMaxTeamChunks = int64_t{Teams::kMaxSize} * kTileChunks;
+
+// The most that a row touches, wherever it starts.
+int64_t ChunksOfRow(int64_t columns) {
+  return CeilDiv(columns + kChunkElements - std::gcd(columns, kChunkElements), kChunkElements);
 }
 
 }  // namespace
@@ -66,11 +75,20 @@ ScaleMap ScaleMap::ForMx(const MxGrid& grid, int64_t first_pair) {
 
 bool Teams::CanHold(const BlockGrid& grid) {
   return grid.columns > 0 && IsWholeChunks(grid) &&
-         grid.block_rows * grid.block_columns <= int64_t{kMaxSize} * kTileChunks * kChunkElements;
+         grid.block_rows * grid.block_columns <= kMaxTeamChunks * kChunkElements;
 }
 
 Teams::Teams(const BlockGrid& grid)
     : width_(grid.block_columns / kChunkElements),
       size_(TeamSize(grid.block_rows * width_.value())) {}
+
+bool RowTeams::CanHold(const BlockGrid& grid) {
+  return grid.columns > 0 && grid.block_rows == 1 && grid.blocks_per_band == 1 &&
+         ChunksOfRow(grid.columns) <= kMaxRounds * kMaxTeamChunks;
+}
+
+RowTeams::RowTeams(int64_t columns)
+    : rounds_(CeilDiv(ChunksOfRow(columns), kMaxTeamChunks)),
+      size_(TeamSize(CeilDiv(ChunksOfRow(columns), rounds_))) {}
 
 }  // namespace quantd::cuda

@@ -284,4 +284,35 @@ class Teams {
   Divisor size_;
 };
 
+// Deals each row to a team, where Teams cannot. A row may start and end within a chunk, which its
+// team then shares with the next, and may take several rounds of tiles.
+class RowTeams {
+ public:
+  // Longer rows would be too few to fill the GPU, and too far apart for its cache.
+  static constexpr uint32_t kMaxRounds = 8;
+
+  static bool CanHold(const BlockGrid& grid);
+  explicit RowTeams(int64_t columns);
+
+  // As in Teams.
+  QUANTD_SCALAR_FN const Divisor& size() const { return size_; }
+  QUANTD_SCALAR_FN uint32_t rounds() const { return rounds_; }
+
+  // `row` is in elements.
+  QUANTD_SCALAR_FN Places PlacesOf(Extent row, uint32_t member, uint32_t round) const {
+    const uint32_t first =
+        row.start / kChunkElements + round * kTileChunks * size_.value() + member;
+    Places places;
+    for (uint32_t k = 0; k < kTileChunks; ++k) {
+      const uint32_t chunk = first + k * size_.value();
+      places[k] = chunk * kChunkElements < row.start + row.size ? chunk : kNowhere;
+    }
+    return places;
+  }
+
+ private:
+  uint32_t rounds_;
+  Divisor size_;
+};
+
 }  // namespace quantd::cuda

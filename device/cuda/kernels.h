@@ -83,13 +83,16 @@ cudaError_t ConvertGeneral(Array x, Array y, uint32_t elements, bool saturate, c
 cudaError_t PackScalesGeneral(const float* scales, const float* offsets, Array y, uint32_t elements,
                               bool round_scale, cudaStream_t stream);
 
-// ---- Dynamic scales in one pass. These write `operands.scales`.
+// ---- Dynamic scales in one kernel. These write `operands.scales`.
 
 using TiledBlockFormats = FormatList<Int8, Float8E4M3, Int4, HiFloat8, Float8E5M2>;
 using TiledMxFormats = FormatList<Float4E2M1, Float8E4M3, Float4E1M2, Float8E5M2>;
 
 cudaError_t QuantizeBlocksTiled(const Operands& operands, const Teams& teams, uint32_t blocks,
                                 ScaleRule rule, cudaStream_t stream);
+// For a grid that RowTeams can hold.
+cudaError_t QuantizeRowsTiled(const Operands& operands, uint32_t columns, ScaleRule rule,
+                              cudaStream_t stream);
 // Takes rows of whole blocks, and leaves a row's spare scale code as it is.
 cudaError_t QuantizeMxTiled(const Operands& operands, float limit, cudaStream_t stream);
 

@@ -88,6 +88,13 @@ QUANTD_DEVICE_FN void StartCopy(uint4* to_shared, const uint4* from) {
                : "memory");
 }
 
+// Copies four bytes, or zeros in their place.
+QUANTD_DEVICE_FN void StartCopy(uint32_t* to_shared, const uint32_t* from, bool inside) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(SharedAddress(to_shared)),
+               "l"(from), "r"(inside ? 4 : 0)
+               : "memory");
+}
+
 // Waits for this thread's own copies.
 QUANTD_DEVICE_FN void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

@@ -129,6 +129,10 @@ bool HasOnePassKernel(const MxGrid& grid, DType y) {
   return grid.columns % MxGrid::kBlock == 0 && Includes(TiledMxFormats{}, y);
 }
 
+bool HasRowKernel(const BlockGrid& grid, DType y) {
+  return RowTeams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
+}
+
 bool SuitsHostMemory(const Computation& computation) {
   return std::visit([](const auto& c) { return TouchesLongRuns(c); }, computation);
 }

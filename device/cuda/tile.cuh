@@ -95,6 +95,15 @@ QUANTD_DEVICE_FN void ChangeTile(Tile& tile, const Change& change) {
       [&](int k) { return Generate<Chunk>([&](int i) { return change(tile[k][i], k, i); }); });
 }
 
+// A team of more than a warp is a whole thread block.
+inline uint32_t BlockThreadsFor(uint32_t team_size) {
+  return team_size > kWarpThreads ? team_size : kTileBlockThreads;
+}
+
+QUANTD_DEVICE_FN float AmaxAcrossTeam(float amax, uint32_t team_size) {
+  return team_size > kWarpThreads ? AmaxAcrossWarps(amax) : AmaxAcrossLanes(amax, team_size);
+}
+
 // So many neighbouring lanes hold an MX block between them.
 inline constexpr uint32_t kMxLanes = MxGrid::kBlock / kChunkElements;
 

@@ -8,6 +8,7 @@ namespace quantd {
 namespace {
 
 constexpr int64_t kColumns = 64;
+constexpr int64_t kLongRow = 513 * kColumns;
 constexpr DType kFloatInputs[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
 
 template <class... Formats>
@@ -102,6 +103,14 @@ class Sampler {
       samples_.emplace_back(narrowed);
       c.smooth_scales = Scales(c.grid.columns);
       samples_.emplace_back(c);
+      // A GPU has another kernel for rows that are ragged or long.
+      c.grid = Grid(5, 86, 1, 86);
+      c.smooth_scales.resize(c.grid.columns);
+      samples_.emplace_back(c);
+      if (scale != DType::kFloat32) continue;
+      c.grid = Grid(1, kLongRow, 1, kLongRow);
+      c.smooth_scales.clear();
+      samples_.emplace_back(c);
     }
   }
 
@@ -125,7 +134,7 @@ class Sampler {
   void AddFlatQuant(DType x) {
     for (const DType y : {DType::kInt4, DType::kFloat4E2M1}) {
       for (const auto& [rows, columns] :
-           {std::pair<int64_t, int64_t>(64, 64), {86, 128}, {7, 24}}) {
+           {std::pair<int64_t, int64_t>(64, 64), {86, 128}, {19, 80}, {7, 24}}) {
         FlatQuant c = {.x = x,
                        .y = y,
                        .tokens = rows_ / 4,

@@ -48,6 +48,7 @@ class StandIn : public testing::Test {
         {"dtype_cast", {{"x", x}}, {{"dtype", "float16"}}},
         {"dynamic_mx_quant", {{"x", x}}},
         {"dynamic_quant", {{"x", draw_.Normal({kFloat32, {1, 8192}})}}},
+        {"dynamic_quant", {{"x", ragged}}},
         {"dynamic_block_quant", {{"x", ragged}}},
         Flat(3, 64, "int4"),
         Flat(5, 6, "float4_e2m1")};

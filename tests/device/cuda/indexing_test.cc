@@ -135,10 +135,33 @@ TEST(Teams, HoldEachChunkOfTheirBlockOnce) {
   }
 }
 
-TEST(Teams, LeaveOtherBlocksToTheGeneralKernels) {
+TEST(Teams, LeaveOtherBlocksToOtherKernels) {
   EXPECT_FALSE(Teams::CanHold(Grid(1, 32776, 1, 32776)));
   EXPECT_FALSE(Teams::CanHold(Grid(4, 100, 1, 8)));
   EXPECT_FALSE(Teams::CanHold(Grid(4, 96, 1, 12)));
+}
+
+TEST(RowTeams, HoldEachChunkThatTheirRowTouchesOnce) {
+  for (const uint32_t columns : {1, 2, 7, 9, 12, 255, 4097, 32761, 32762, 32776, 262137, 262144}) {
+    ASSERT_TRUE(RowTeams::CanHold(Grid(9, columns, 1, columns))) << columns;
+    const RowTeams teams(columns);
+    const uint32_t size = teams.size().value();
+    ASSERT_TRUE(size <= Teams::kMaxSize && (std::has_single_bit(size) || size % kWarpThreads == 0));
+    for (const uint32_t row : {0U, 1U, 2U, 3U, 4U, 5U, 6U, 7U, (1U << 30) / columns - 1}) {
+      const uint32_t first = row * columns / kChunkElements;
+      std::vector<int> holders(CeilDiv((row + 1) * columns, kChunkElements) - first);
+      for (uint32_t turn = 0; turn < teams.rounds() * size; ++turn) {
+        for (const uint32_t place :
+             teams.PlacesOf({row * columns, columns}, turn % size, turn / size)) {
+          if (place != kNowhere) ++holders.at(place - first);
+        }
+      }
+      EXPECT_EQ(holders, std::vector(holders.size(), 1)) << "row " << row << " of " << columns;
+    }
+  }
+  EXPECT_FALSE(RowTeams::CanHold(Grid(1, 262143, 1, 262143)));
+  EXPECT_FALSE(RowTeams::CanHold(Grid(4, 100, 2, 100)));
+  EXPECT_FALSE(RowTeams::CanHold(Grid(4, 100, 1, 50)));
 }
 
 TEST(Spread, DealsEachChunkOnceAndKeepsATileInOneColumn) {

@@ -40,6 +40,15 @@ TEST(FlatTiling, FusesTheSizesOfCommonModels) {
   EXPECT_EQ(FusedTiling(Flat(64, 62)), std::nullopt);
 }
 
+TEST(FlatTiling, PadsTheRowsOfInt4Alone) {
+  FlatQuant flat = Flat(64, 80);
+  EXPECT_EQ(FusedTiling(flat), (FlatTiling{4, 4}));
+  EXPECT_EQ(FusedTiling(Flat(32, 32)), (FlatTiling{4, 2}));
+  EXPECT_EQ(FusedTiling(Flat(32, 24)), std::nullopt);
+  flat.y = DType::kFloat4E2M1;
+  EXPECT_EQ(FusedTiling(flat), std::nullopt);
+}
+
 // Reads a packed operand as the instruction does.
 float ElementOf(const std::vector<Fragment>& packed, int steps, int row, int column) {
   const int tile = column / kStep * steps + row / kStep;

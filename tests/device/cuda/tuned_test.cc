@@ -49,6 +49,17 @@ class Tuned : public testing::Test {
     ExpectBytesOfTheCpu(back);
   }
 
+  void ExpectRowsOfTheCpu(int64_t rows, int64_t columns) {
+    for (const DType y : kDynamicOutputs) {
+      if (columns % InfoOf(y).packing != 0) continue;
+      OpCall call = {"dynamic_quant",
+                     {{"x", Input({rows, columns})}},
+                     {{"dtype", NameOf(y)}, {"scale_dtype", NameOf(draw_.OneOf(kFloatInputs))}}};
+      if (draw_.Flip()) call.inputs["smooth_scales"] = draw_.Scales({kFloat32, {columns}});
+      ExpectRoundTripOfTheCpu(call, {});
+    }
+  }
+
   Draw draw_{7};
   const std::unique_ptr<Device> cpu_ = MakeCpuDevice();
   const std::unique_ptr<Device> gpu_ = OpenFirstGpu().value();
@@ -93,16 +104,21 @@ TEST_F(Tuned, Casts) {
 }
 
 TEST_F(Tuned, RowsForEachSizeOfTeam) {
-  for (const int64_t columns :
-       {8, 16, 24, 72, 136, 512, 1024, 1032, 4096, 5120, 32768, 32776, 1002, 50257, 600000}) {
-    for (const DType y : kDynamicOutputs) {
-      if (columns % InfoOf(y).packing != 0) continue;
-      OpCall call = {"dynamic_quant",
-                     {{"x", Input({2 + 300000 / columns, columns})}},
-                     {{"dtype", NameOf(y)}, {"scale_dtype", NameOf(draw_.OneOf(kFloatInputs))}}};
-      if (draw_.Flip()) call.inputs["smooth_scales"] = draw_.Scales({kFloat32, {columns}});
-      ExpectRoundTripOfTheCpu(call, {});
-    }
+  for (const int64_t columns : {8, 16, 24, 72, 136, 512, 1024, 1032, 4096, 5120, 32768}) {
+    ExpectRowsOfTheCpu(2 + 300000 / columns, columns);
+  }
+}
+
+// Up to eight rows share a chunk, and nine rows start at each place in one.
+TEST_F(Tuned, RowsThatAreRagged) {
+  for (const int64_t columns : {1, 2, 3, 7, 9, 12, 30, 127, 1002, 1023, 4097, 32761, 32767}) {
+    ExpectRowsOfTheCpu(9 + 2000 / columns, columns);
+  }
+}
+
+TEST_F(Tuned, RowsThatAreLong) {
+  for (const int64_t columns : {32776, 50257, 65536, 98306, 262144, 262146, 600000}) {
+    ExpectRowsOfTheCpu(2 + 300000 / columns, columns);
   }
 }
 
@@ -142,8 +158,8 @@ TEST_F(Tuned, FlatQuantStopsAtAnInactiveTokenWithinAChunk) {
 // Small integers sum exactly in any order. There are enough tokens for a thread block to take
 // several, and their period is prime, so that a token in the wrong place shows.
 TEST_F(Tuned, FlatQuantOverManyTokens) {
-  constexpr int64_t kSizes[][2] = {{64, 64}, {64, 128},  {86, 128}, {112, 128},
-                                   {3, 64},  {108, 128}, {40, 70}};
+  constexpr int64_t kSizes[][2] = {{64, 64}, {64, 128}, {86, 128}, {112, 128}, {3, 64},  {108, 128},
+                                   {64, 80}, {33, 32},  {70, 72},  {97, 120},  {40, 70}, {19, 150}};
   int processors = 0;
   Require(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0));
   for (const auto& [m, n] : kSizes) {

@@ -42,6 +42,10 @@ inline void StartCopy(uint4* to_shared, const uint4* from) {
   cuda_stand_in::StartCopy(to_shared, from, sizeof(uint4));
 }
 
+inline void StartCopy(uint32_t* to_shared, const uint32_t* from, bool inside) {
+  cuda_stand_in::StartCopy(to_shared, inside ? from : nullptr, sizeof(uint32_t));
+}
+
 using cuda_stand_in::AwaitCopies;
 
 inline Fragment LoadFragment(const uint4* row) {
