@@ -12,11 +12,12 @@ if(CMAKE_SCRIPT_MODE_FILE)
   file(COPY ${libraries} DESTINATION ${KIT}/lib FOLLOW_SYMLINK_CHAIN)
   file(COPY ${PROGRAMS} ${SCRIPTS} DESTINATION ${KIT})
 else()
-  set(here ${PROJECT_SOURCE_DIR}/tests/bench/cuda)
+  set(scripts cuda/run cuda/cuda_bench.py cuda/cuda_cases.py markdown_tables.py torch_peers.py)
+  list(TRANSFORM scripts PREPEND ${PROJECT_SOURCE_DIR}/tests/bench/)
   add_custom_target(cuda_kit
     COMMAND ${CMAKE_COMMAND} -DKIT=${PROJECT_BINARY_DIR}/cuda-kit
       "-DPROGRAMS=$<TARGET_FILE:cuda_gpu_test>;$<TARGET_FILE:cuda_timer>"
-      "-DSCRIPTS=${here}/run;${here}/cuda_bench.py;${here}/cuda_cases.py;${here}/../torch_peers.py"
+      "-DSCRIPTS=${scripts}"
       -P ${CMAKE_CURRENT_LIST_FILE}
     DEPENDS cuda_gpu_test cuda_timer
     VERBATIM)

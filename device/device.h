@@ -42,6 +42,8 @@ struct DeviceInfo {
   std::string description;  // The hardware, for people.
   // Huawei's kernels differ from the definitions near rounding ties.
   bool exact = true;
+  // How many slabs at once keep it busy, if a request's usual few do not.
+  int64_t slabs_to_fill = 0;
 };
 
 struct MemoryUse {

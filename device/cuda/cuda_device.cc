@@ -142,6 +142,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOption
   }
   QUANTD_ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, Gpu::Open(ordinal));
   std::vector<std::unique_ptr<Lane>> lanes(LaneCount(options));
+  // Results leave in order, so as many again are finished and wait for an earlier one.
+  info.slabs_to_fill = 2 * std::ssize(lanes);
   for (auto& lane : lanes) {
     QUANTD_ASSIGN_OR_RETURN(lane,
                             Lane::Open(*gpu, options.part_bytes + kStagingSlack, options.timeout));

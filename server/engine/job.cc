@@ -26,6 +26,16 @@ int64_t SlabsInWindow(const Window& window, const Partition& partition) {
   return std::min(window.slabs, std::max<int64_t>(window.slabs * window.slab_bytes / unit, 2));
 }
 
+// A device works on a unit as a whole, so for a large one its copy and its scratch count in full.
+int64_t DeviceBytesOfSlab(const Partition& partition, int64_t slab_units) {
+  return slab_units == 1 ? partition.unit_input_bytes() + partition.unit_scratch_bytes : 0;
+}
+
+int64_t BytesOfPlace(const Partition& partition, int64_t slab_units) {
+  return slab_units * (partition.unit_input_bytes() + partition.unit_output_bytes()) +
+         DeviceBytesOfSlab(partition, slab_units);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> Job::Admit(const Request& request, PlannedRequest planned,
@@ -47,6 +57,7 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
           options.share ? options.share : std::make_shared<Reservation>(budget),
           std::move(options.on_progress))),
       options_(std::move(options)),
+      slab_bytes_(window.slab_bytes),
       slab_units_(partition().UnitsWithin(window.slab_bytes)),
       window_slabs_(SlabsInWindow(window, partition())) {
   const std::vector<std::string>& sliced = planned_.plan.sliced_inputs;
@@ -65,11 +76,8 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
   // Beside the window: the result being sent, and a device's copy of a slab.
   const int64_t units = std::min(partition().units, (window_slabs_ + 2) * slab_units_);
   working_bytes_ += units * (partition().unit_input_bytes() + partition().unit_output_bytes());
-  // A device works on a unit as a whole, so for a large one its copy and its scratch count in full.
-  if (slab_units_ == 1) {
-    working_bytes_ += std::min(partition().units, window_slabs_) *
-                      (partition().unit_input_bytes() + partition().unit_scratch_bytes);
-  }
+  working_bytes_ +=
+      std::min(partition().units, window_slabs_) * DeviceBytesOfSlab(partition(), slab_units_);
   working_bytes_ += intake_bytes_ + options_.adapter_bytes;
 }
 
@@ -138,6 +146,10 @@ absl::StatusOr<std::optional<Job::Result>> Job::TakeResult() {
   QUANTD_RETURN_IF_ERROR(InContext(window_.front()->status));
   Result result = std::move(window_.front()->outputs);
   window_.pop_front();
+  if (borrowed_bytes_ > 0) {
+    borrowed_bytes_ -= BytesOfPlace(partition(), slab_units_);
+    QUANTD_RETURN_IF_ERROR(ResizeReservation());
+  }
   QUANTD_RETURN_IF_ERROR(Advance());
   return result;
 }
@@ -162,15 +174,26 @@ int64_t Job::ReadyUnits() const {
 
 absl::Status Job::Advance() {
   if (!bound_) QUANTD_RETURN_IF_ERROR(InContext(PlaceOnceResidentsArrive()));
-  while (std::ssize(window_) < window_slabs_) {
+  while (true) {
     const int64_t units = std::min(ReadyUnits(), slab_units_);
     // A short slab goes only if nothing else is under way, so a caller who waits for it gets it.
     const bool worth_it =
         units == slab_units_ || window_.empty() || next_unit_ + units == partition().units;
     if (units == 0 || !worth_it) break;
+    if (std::ssize(window_) >= window_slabs_ && !BorrowPlace()) break;
     SubmitSlab(units);
   }
   return absl::OkStatus();
+}
+
+// Only while the devices are what the job waits for, so a slow reader gains nothing.
+bool Job::BorrowPlace() {
+  const int64_t useful = SlabsInWindow({slab_bytes_, placement_->slabs_to_fill()}, partition());
+  if (std::ssize(window_) >= useful || !computing()) return false;
+  const int64_t bytes = BytesOfPlace(partition(), slab_units_);
+  if (!shared_->reservation->GrowIfSpare(bytes)) return false;
+  borrowed_bytes_ += bytes;
+  return true;
 }
 
 absl::Status Job::PlaceOnceResidentsArrive() {
@@ -225,13 +248,17 @@ absl::Status Job::ReserveBacklog() {
   // Admission has covered the slab that is being filled, and a message more.
   const int64_t covered =
       slab_units_ * partition().unit_input_bytes() + options_.intake.message_bytes;
-  const int64_t extra = std::max<int64_t>(backlog - covered, 0);
-  absl::Status status = shared_->reservation->Resize(working_bytes_ + extra);
+  backlog_bytes_ = std::max<int64_t>(backlog - covered, 0);
+  absl::Status status = ResizeReservation();
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(
       absl::StrCat(status.message(), ", because ", FormatBytes(backlog),
                    " of input is waiting; send smaller chunks: the "
                    "resident inputs first, and then the sliced ones in step with each other"));
+}
+
+absl::Status Job::ResizeReservation() {
+  return shared_->reservation->Resize(working_bytes_ + backlog_bytes_ + borrowed_bytes_);
 }
 
 }  // namespace quantd

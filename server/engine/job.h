@@ -23,7 +23,8 @@ namespace quantd {
 struct Window {
   // The most that a slab reads or writes, unless one unit is larger.
   int64_t slab_bytes = kMiB;
-  // Slabs that are running, or finished and not yet taken.
+  // Slabs that are running, or finished and not yet taken. A request may borrow more places, up to
+  // what fills its devices.
   int64_t slabs = 8;
 };
 
@@ -130,9 +131,11 @@ class Job {
   absl::Status InContext(const absl::Status& status) const;
   int64_t ReadyUnits() const;
   absl::Status Advance();
+  bool BorrowPlace();
   absl::Status PlaceOnceResidentsArrive();
   void SubmitSlab(int64_t units);
   absl::Status ReserveBacklog();
+  absl::Status ResizeReservation();
 
   PlannedRequest planned_;
   DevicePool& pool_;
@@ -140,10 +143,14 @@ class Job {
   const JobOptions options_;
   // The sliced inputs come first, in the launch's order.
   std::vector<Input> inputs_;
+  const int64_t slab_bytes_;
   const int64_t slab_units_;
   const int64_t window_slabs_;
   int64_t working_bytes_ = 0;
   int64_t intake_bytes_ = 0;  // The part of that for options_.intake.
+  // Reserved beside it.
+  int64_t backlog_bytes_ = 0;
+  int64_t borrowed_bytes_ = 0;
 
   bool read_late_ = false;
   bool bound_ = false;

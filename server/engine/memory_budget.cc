@@ -92,6 +92,14 @@ absl::Status Reservation::Resize(int64_t bytes, std::function<void()> on_granted
   return absl::OkStatus();
 }
 
+bool Reservation::GrowIfSpare(int64_t more_bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  if (!budget_.queue_.empty() || !budget_.Fits(more_bytes + budget_.total_ / 2)) return false;
+  budget_.reserved_ += more_bytes;
+  bytes_ += more_bytes;
+  return true;
+}
+
 absl::Status Reservation::Refusal(int64_t bytes) const {
   if (bytes > budget_.total_) {
     return absl::ResourceExhaustedError(

@@ -69,6 +69,10 @@ class Reservation {
   // wait at the head of the queue, but only one share at a time: two could wait for each other.
   absl::Status Resize(int64_t bytes, std::function<void()> on_granted = nullptr);
 
+  // Adds to a share what its request could do without: only while nobody waits, and half of the
+  // budget stays free.
+  bool GrowIfSpare(int64_t more_bytes);
+
  private:
   friend class MemoryBudget;
 

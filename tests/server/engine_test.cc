@@ -67,6 +67,7 @@ class EngineTest : public testing::Test {
   static constexpr int64_t kSlabUnits = 10;
   static constexpr int64_t kWindow = 3;
   static constexpr int64_t kBudget = 4000;
+  static constexpr int64_t kPlaceBytes = 2 * kSlabUnits * (kWidths[0] + kWidths[1]);
 
   EngineTest() {
     Devices devices;
@@ -113,6 +114,8 @@ TEST_F(EngineTest, GivesTheSameBytesHoweverInputIsCutAndSlabsAreDelayedReordered
   };
   for (int trial = 0; trial < 200; ++trial) {
     const auto units = static_cast<int64_t>(random() % 150);
+    const int64_t widest = trial % 2 == 0 ? kWindow : 2 * kWindow;
+    flaky_->set_slabs_to_fill(widest);
     const std::string names[] = {"a", "b", "key"};
     std::string inputs[] = {std::string(units * kWidths[0], 0), std::string(units * kWidths[1], 0),
                             "\7"};
@@ -135,7 +138,7 @@ TEST_F(EngineTest, GivesTheSameBytesHoweverInputIsCutAndSlabsAreDelayedReordered
       } else if (const std::optional<Job::Result> result = job->TakeResult().value()) {
         for (const int i : {0, 1}) outputs[i] += std::string((*result)[i].Share());
       }
-      ASSERT_LE(flaky_->held() + steady_->held(), kWindow);
+      ASSERT_LE(flaky_->held() + steady_->held(), widest);
     }
     for (const int i : {0, 1})
       ASSERT_EQ(outputs[1 - i], Shifted(inputs[i], kWidths[i], 0, 7)) << trial;
@@ -155,6 +158,7 @@ TEST_F(EngineTest, ResultsFlowBeforeTheInputEndsEvenFromLessThanASlab) {
 }
 
 TEST_F(EngineTest, UntakenResultsHoldTheInputBackWhateverTheTensorsSize) {
+  flaky_->set_slabs_to_fill(2 * kWindow);
   const auto job = Start(int64_t{1} << 50);
   int64_t slabs = 0;
   for (; job->wants_input(); ++slabs) {
@@ -165,6 +169,41 @@ TEST_F(EngineTest, UntakenResultsHoldTheInputBackWhateverTheTensorsSize) {
   EXPECT_EQ(slabs, kWindow + 1);
   EXPECT_TRUE(job->TakeResult().value().has_value());
   EXPECT_TRUE(job->wants_input());
+}
+
+TEST_F(EngineTest, BorrowsPlacesToFillItsDeviceAndReturnsThemWithTheResults) {
+  flaky_->set_slabs_to_fill(7);
+  const auto job = Start(1000);
+  const int64_t admitted = engine_->budget().reserved_bytes();
+  while (job->wants_input()) ASSERT_TRUE(IsOk(FeedUnits(*job, kSlabUnits)));
+  EXPECT_EQ(flaky_->held(), 7);
+  EXPECT_EQ(engine_->budget().reserved_bytes(), admitted + (7 - kWindow) * kPlaceBytes);
+
+  flaky_->Release();
+  ASSERT_TRUE(job->TakeResult().value().has_value());
+  EXPECT_EQ(flaky_->held(), 7);
+  flaky_->ReleaseAll();
+  while (job->TakeResult().value()) continue;
+  EXPECT_EQ(engine_->budget().reserved_bytes(), admitted);
+}
+
+TEST_F(EngineTest, BorrowsOnlyWhatOthersCanSpare) {
+  flaky_->set_slabs_to_fill(100);
+  const auto job = Start(1000);
+  const int64_t admitted = engine_->budget().reserved_bytes();
+  while (job->wants_input()) ASSERT_TRUE(IsOk(FeedUnits(*job, kSlabUnits)));
+  EXPECT_GT(flaky_->held(), kWindow);
+  EXPECT_LE(engine_->budget().reserved_bytes(), kBudget / 2);
+
+  Reservation large(engine_->budget());
+  ASSERT_TRUE(IsOk(large.Acquire(kBudget - admitted, 0, [] {})));
+  for (size_t held = flaky_->held(); held > kWindow; --held) {
+    EXPECT_TRUE(large.queued());
+    flaky_->Release();
+    ASSERT_TRUE(job->TakeResult().value().has_value());
+    ASSERT_EQ(flaky_->held(), held - 1);
+  }
+  EXPECT_FALSE(large.queued());
 }
 
 TEST_F(EngineTest, WritesIntoTheAdaptersMemory) {

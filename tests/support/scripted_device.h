@@ -40,6 +40,8 @@ class ScriptedDevice final : public Device {
   absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override;
   absl::Status Reset() override { return script.reset(); }
 
+  void set_slabs_to_fill(int64_t slabs) { info_.slabs_to_fill = slabs; }
+
   size_t held() const;
   // Runs one held slab on the calling thread. 0 is the oldest.
   void Release(size_t index = 0);
@@ -51,7 +53,7 @@ class ScriptedDevice final : public Device {
  private:
   class ScriptedKernel;
 
-  const DeviceInfo info_;
+  DeviceInfo info_;
   const std::unique_ptr<Device> cpu_ = MakeCpuDevice(1);
   mutable std::mutex mutex_;
   std::deque<std::function<void()>> held_;

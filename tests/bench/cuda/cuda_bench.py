@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from cuda_cases import FROM_HOST, ON_DEVICE, Case, Peer, Spec
+from markdown_tables import print_heading, print_row
 from torch import Tensor
 
 # As in cuda_timer.cc.
@@ -98,20 +99,11 @@ def time_peer(peer: Peer, case: Case) -> float:
     return statistics.median(seconds() for _ in range(REPEATS))
 
 
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def print_header(*cells: str) -> None:
-    print_row(*cells)
-    print_row("---", *["--:"] * (len(cells) - 1))
-
-
 def compare_on_device(timer: Path, cases: list[Case], with_peers: bool) -> None:
     requests = [f"copy {COPIED_BYTES}", *(f"device {case.request()}" for case in cases)]
     copy, *timings = time_quantd(timer, requests)
-    print(f"A device-to-device copy reads and writes {copy.gb_per_second:.0f} GB/s.\n")
-    print_header("Call", "µs", "Of the copy", "Eager, µs", "Compiled, µs", "Against compiled")
+    print(f"A device-to-device copy reads and writes {copy.gb_per_second:.0f} GB/s.")
+    print_heading("Call", "µs", "Of the copy", "Eager, µs", "Compiled, µs", "Against compiled")
     for case, ours in zip(cases, timings, strict=True):
         peers = ["", "", ""]
         if case.peer and with_peers:
@@ -123,12 +115,12 @@ def compare_on_device(timer: Path, cases: list[Case], with_peers: bool) -> None:
 
 def compare_from_host(timer: Path, cases: list[Case]) -> None:
     (upload,) = time_quantd(timer, [f"upload {COPIED_BYTES}"])
-    print(f"\nA copy from pinned memory uploads {upload.gb_per_second:.1f} GB/s.\n")
-    print_header("Call", "Pinned copies, GB/s", "Default window", "Window of 64 slabs")
+    print(f"\nA copy from pinned memory uploads {upload.gb_per_second:.1f} GB/s.")
+    print_heading("Call", "Pinned copies, GB/s", "Quantd, GB/s", "Of the copies")
     for case in cases:
-        requests = [f"{kind} {case.request()}" for kind in ("bus", "host", "wide")]
-        bus, *ours = (timing.gb_per_second for timing in time_quantd(timer, requests))
-        print_row(case.name, f"{bus:.1f}", *(f"{speed:.1f} ({speed / bus:.0%})" for speed in ours))
+        requests = [f"{kind} {case.request()}" for kind in ("bus", "host")]
+        bus, ours = (timing.gb_per_second for timing in time_quantd(timer, requests))
+        print_row(case.name, f"{bus:.1f}", f"{ours:.1f}", f"{ours / bus:.0%}")
 
 
 def main() -> None:

@@ -129,10 +129,11 @@ ON_DEVICE = [
         for m, n in ((64, 64), (64, 128), (86, 128), (112, 128))
     ),
     flat_case(16384, 64, 128, "float4_e2m1"),
-    # These are beyond the one-pass kernels.
+    # Long, ragged and padded shapes, and the general FlatQuant kernel.
     rows_case("int8", 65536),
     rows_case("int8", 4097),
     flat_case(16384, 64, 80),
+    flat_case(16384, 64, 112),
     flat_case(2048, 128, 224),
 ]
 

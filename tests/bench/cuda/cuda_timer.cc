@@ -2,7 +2,6 @@
 //
 //   device CALL    with the data on the GPU
 //   host CALL      through the engine, from and to ordinary host memory
-//   wide CALL      the same, with a window of kWideWindowSlabs
 //   copy BYTES     from device memory to device memory
 //   upload BYTES   from pinned memory to device memory
 //   bus CALL       plain copies of x from pinned memory and of y to it, both at once
@@ -33,9 +32,6 @@ namespace {
 constexpr int kRepeats = 9;
 constexpr int64_t kLeastLaunches = 4;
 constexpr int64_t kRotatedBytes = 256 * kMiB;  // Several times the L2 cache.
-
-// Enough to keep every lane of the device busy.
-constexpr int64_t kWideWindowSlabs = 64;
 
 // A larger input repeats this many random elements.
 constexpr int64_t kSampleElements = 1 << 18;
@@ -127,10 +123,10 @@ Timing TimeOnDevice(const OpCall& call) {
 }
 
 // Counts the bytes of x.
-Timing TimeFromHost(OpCall call, const Window& window) {
+Timing TimeFromHost(OpCall call) {
   Devices first_gpu;
   first_gpu.push_back(Value(OpenFirstGpu()));
-  Engine engine(std::move(first_gpu), {.window = window});
+  Engine engine(std::move(first_gpu));
   for (auto& [name, tensor] : call.inputs) {
     const Buffer whole = Buffer::Allocate(tensor.spec.num_bytes());
     for (int64_t i = 0; i < whole.size(); i += static_cast<int64_t>(tensor.bytes.size())) {
@@ -199,8 +195,7 @@ Timing Time(absl::Span<const std::string> words) {
   if (words[0] == "bus") {
     return TimeBus(call.inputs.at("x").spec.num_bytes(), PlanOf(call).outputs[0].num_bytes());
   }
-  if (words[0] == "host") return TimeFromHost(call, {});
-  if (words[0] == "wide") return TimeFromHost(call, {.slabs = kWideWindowSlabs});
+  if (words[0] == "host") return TimeFromHost(call);
   return TimeOnDevice(call);
 }
 

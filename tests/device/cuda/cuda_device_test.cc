@@ -63,6 +63,7 @@ TEST(CudaDevice, DescribesItselfAndItsMemory) {
   const auto gpu = OpenFirstGpu().value();
   EXPECT_EQ(gpu->info().name, "cuda:0");
   EXPECT_TRUE(gpu->info().exact);
+  EXPECT_EQ(OpenFirstGpu({.lanes = 5}).value()->info().slabs_to_fill, 10);
   EXPECT_EQ(gpu->memory_use().used_bytes, 0);
   ASSERT_EQ(Row(kKiB).RunOn(*gpu), absl::OkStatus());
   EXPECT_GT(gpu->memory_use().used_bytes, 0);
