@@ -40,7 +40,10 @@ QUANTD_TILED_KERNEL void QuantizeMxKernel(const Operands a, const Spread spread,
   const uint32_t code = ScaleMxTile(tile, limit);
   uint32_t own = kNowhere;
 #pragma unroll
-  for (uint32_t k = 0; k < kTileChunks; ++k) own = k == threadIdx.x % kMxLanes ? places[k] : own;
+  for (uint32_t k = 0; k < kTileChunks; ++k) {
+    // With ?:, the compiler for sm_80 indexes `places`, and so moves it to local memory.
+    own = scalar::Select(k == threadIdx.x % kMxLanes, places[k], own);
+  }
   if (own != kNowhere) a.scales.data[a.map.mx.PieceOf(own * kChunkElements)] = code;
   StoreTile(TiledMxFormats{}, a.y, places, tile,
             [](auto format, const Chunk& chunk) { return EncodeChunk(format, chunk); });

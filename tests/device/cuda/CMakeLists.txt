@@ -3,9 +3,13 @@ add_subdirectory(stand_in)
 quantd_test_program(cuda_stand_in_test
   SOURCES cuda_device_test.cc faults_test.cc indexing_test.cc on_gpu.cc planning_test.cc tuned_test.cc
   LINKS quantd_conformance quantd_cuda_on_host quantd_self_test)
-add_test(NAME cuda_stand_in_conformance COMMAND cuda_stand_in_test --gtest_filter=*Conformance*)
-add_test(NAME cuda_stand_in_device COMMAND cuda_stand_in_test --gtest_filter=-*Conformance*)
-set_tests_properties(cuda_stand_in_conformance cuda_stand_in_device PROPERTIES TIMEOUT 900)
+function(stand_in_test name filter)
+  add_test(NAME cuda_stand_in_${name} COMMAND cuda_stand_in_test --gtest_filter=${filter})
+  set_tests_properties(cuda_stand_in_${name} PROPERTIES TIMEOUT 900)
+endfunction()
+stand_in_test(conformance *Conformance*)
+stand_in_test(kernels Tuned.*)
+stand_in_test(device -*Conformance*:Tuned.*)
 
 if(QUANTD_CUDA)
   quantd_library(quantd_cuda_test_support
