@@ -38,9 +38,16 @@ Placement::Placement(std::shared_ptr<const Launch> launch, const std::vector<Mem
   for (Member* member : candidates) candidates_.push_back({.member = member});
   // Staying with one kind of device keeps a tensor's last bits consistent.
   preferred_kind_ = Choose({})->member->info().kind;
-  for (const Member* member : candidates) {
-    if (member->info().kind == preferred_kind_) slabs_to_fill_ += member->info().slabs_to_fill;
+}
+
+int64_t Placement::SlabsToFill() const {
+  int64_t slabs = 0;
+  for (const Candidate& candidate : candidates_) {
+    const Member& member = *candidate.member;
+    if (member.info().kind == preferred_kind_ && !member.quarantined())
+      slabs += member.info().slabs_to_fill;
   }
+  return slabs;
 }
 
 void Placement::Submit(Slab slab, Kernel::Done done) { Run({std::move(slab), std::move(done)}); }

@@ -21,8 +21,8 @@ class Placement : public std::enable_shared_from_this<Placement> {
 
   const Launch& launch() const { return *launch_; }
 
-  // How many slabs at once fill the devices of the kind that they will go to, as in DeviceInfo.
-  int64_t slabs_to_fill() const { return slabs_to_fill_; }
+  // How many slabs at once fill the devices that they would go to now, as in DeviceInfo.
+  int64_t SlabsToFill() const;
 
   // Runs the slab on the best device, and elsewhere if that one fails. Calls `done` once, on any
   // thread and possibly before returning; with an error only if every device has failed.
@@ -57,7 +57,6 @@ class Placement : public std::enable_shared_from_this<Placement> {
   const std::shared_ptr<void> lease_;  // First, so that it outlives the kernels.
   const std::shared_ptr<const Launch> launch_;
   std::string preferred_kind_;
-  int64_t slabs_to_fill_ = 0;
   mutable std::mutex mutex_;
   std::vector<Candidate> candidates_;
 };

@@ -118,7 +118,9 @@ absl::Status Job::Feed(absl::string_view input, absl::Cord bytes) {
   // With empty outputs, a sliced input is only counted.
   if (fed->slicing == nullptr || partition().units > 0) fed->pending.Append(std::move(bytes));
   QUANTD_RETURN_IF_ERROR(Advance());
-  return InContext(ReserveBacklog());
+  QUANTD_RETURN_IF_ERROR(InContext(ReserveBacklog()));
+  Widen();  // Last, so that it takes nothing that the backlog needs.
+  return absl::OkStatus();
 }
 
 absl::Status Job::CloseInput() const {
@@ -151,6 +153,7 @@ absl::StatusOr<std::optional<Job::Result>> Job::TakeResult() {
     QUANTD_RETURN_IF_ERROR(ResizeReservation());
   }
   QUANTD_RETURN_IF_ERROR(Advance());
+  Widen();
   return result;
 }
 
@@ -172,28 +175,30 @@ int64_t Job::ReadyUnits() const {
   return end - next_unit_;
 }
 
+int64_t Job::UnitsOfNextSlab() const {
+  const int64_t units = std::min(ReadyUnits(), slab_units_);
+  // A short slab goes only if nothing else is under way, so a caller who waits for it gets it.
+  const bool worth_it =
+      units == slab_units_ || window_.empty() || next_unit_ + units == partition().units;
+  return worth_it ? units : 0;
+}
+
 absl::Status Job::Advance() {
   if (!bound_) QUANTD_RETURN_IF_ERROR(InContext(PlaceOnceResidentsArrive()));
-  while (true) {
-    const int64_t units = std::min(ReadyUnits(), slab_units_);
-    // A short slab goes only if nothing else is under way, so a caller who waits for it gets it.
-    const bool worth_it =
-        units == slab_units_ || window_.empty() || next_unit_ + units == partition().units;
-    if (units == 0 || !worth_it) break;
-    if (std::ssize(window_) >= window_slabs_ && !BorrowPlace()) break;
-    SubmitSlab(units);
-  }
+  while (std::ssize(window_) < window_slabs_ && UnitsOfNextSlab() > 0)
+    SubmitSlab(UnitsOfNextSlab());
   return absl::OkStatus();
 }
 
-// Only while the devices are what the job waits for, so a slow reader gains nothing.
-bool Job::BorrowPlace() {
-  const int64_t useful = SlabsInWindow({slab_bytes_, placement_->slabs_to_fill()}, partition());
-  if (std::ssize(window_) >= useful || !computing()) return false;
+// Borrows places beyond a full window, while the devices and not the reader are what it waits for.
+void Job::Widen() {
   const int64_t bytes = BytesOfPlace(partition(), slab_units_);
-  if (!shared_->reservation->GrowIfSpare(bytes)) return false;
-  borrowed_bytes_ += bytes;
-  return true;
+  while (UnitsOfNextSlab() > 0 && computing()) {
+    const int64_t useful = SlabsInWindow({slab_bytes_, placement_->SlabsToFill()}, partition());
+    if (std::ssize(window_) >= useful || !shared_->reservation->GrowIfSpare(bytes)) return;
+    borrowed_bytes_ += bytes;
+    SubmitSlab(UnitsOfNextSlab());
+  }
 }
 
 absl::Status Job::PlaceOnceResidentsArrive() {

@@ -130,8 +130,9 @@ class Job {
   absl::Status Reserve();
   absl::Status InContext(const absl::Status& status) const;
   int64_t ReadyUnits() const;
+  int64_t UnitsOfNextSlab() const;
   absl::Status Advance();
-  bool BorrowPlace();
+  void Widen();
   absl::Status PlaceOnceResidentsArrive();
   void SubmitSlab(int64_t units);
   absl::Status ReserveBacklog();

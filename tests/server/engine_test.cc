@@ -206,6 +206,24 @@ TEST_F(EngineTest, BorrowsOnlyWhatOthersCanSpare) {
   EXPECT_FALSE(large.queued());
 }
 
+TEST_F(EngineTest, BorrowsNothingThatItsBacklogNeeds) {
+  flaky_->set_slabs_to_fill(100);
+  const auto job = Start(1000);
+  ASSERT_TRUE(IsOk(job->Feed("a", Units(420, 0))));
+  EXPECT_TRUE(IsOk(job->Feed("b", Units(420, 1))));
+  EXPECT_EQ(flaky_->held(), kWindow);
+}
+
+TEST_F(EngineTest, StopsBorrowingForADeviceThatIsLost) {
+  flaky_->set_slabs_to_fill(7);
+  flaky_->script.before = [](const Launch&, const Slab&) { return absl::InternalError("lost"); };
+  const auto job = Start(1000);
+  ASSERT_TRUE(IsOk(FeedUnits(*job, kSlabUnits)));
+  flaky_->Release();
+  while (job->wants_input()) ASSERT_TRUE(IsOk(FeedUnits(*job, kSlabUnits)));
+  EXPECT_EQ(steady_->held(), kWindow);
+}
+
 TEST_F(EngineTest, WritesIntoTheAdaptersMemory) {
   const Buffer wholes[] = {Buffer::Allocate(25 * kWidths[1]), Buffer::Allocate(25 * kWidths[0])};
   const auto job = Start(25, {.allocate_output = [&](size_t i, int64_t offset, int64_t size) {
