@@ -83,6 +83,8 @@ struct MxGrid {
 // Quantizes left @ x[k] @ right for each token k. Slices x; writes y and scale. The unit is a
 // token.
 struct FlatQuant {
+  static constexpr int64_t kLargestSide = 256;
+
   DType x = DType::kBFloat16;
   DType y = DType::kInt4;  // kFloat4E2M1 has MX scales; the int4 dtypes one float32 a token.
   int64_t tokens = 0;

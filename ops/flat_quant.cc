@@ -6,7 +6,7 @@
 namespace quantd {
 namespace {
 
-constexpr int64_t kLargestSide = 256;
+constexpr int64_t kLargestSide = FlatQuant::kLargestSide;
 constexpr int64_t kMostGroups = 1024;
 
 // The values of group_list_type.

@@ -204,7 +204,8 @@ HWY_INLINE auto CodeOf(Floats x) {
   } else if constexpr (kRule == Rule::kEncode) {
     return EncodeUnmasked(Format{}, x);
   } else {
-    return Cast < kRule == Rule::kSaturatingCast > (Format{}, x);
+    constexpr bool kSaturate = kRule == Rule::kSaturatingCast;
+    return Cast<kSaturate>(Format{}, x);
   }
 }
 

@@ -8,7 +8,9 @@
 namespace quantd::cuda {
 namespace {
 
-constexpr int kMaxDepths = 256 / kStep;
+constexpr int kMaxDepths = FlatQuant::kLargestSide / kStep;
+constexpr FlatTiling kLargestTiling = {.steps = FlatQuant::kLargestSide / kStep,
+                                       .strips = FlatQuant::kLargestSide / kStripColumns};
 constexpr int kMaxGeneralWarps = 4;
 
 // Two steps of x, and then t. A spare chunk puts neighbouring rows of x in different banks.
@@ -134,9 +136,9 @@ cudaError_t TransformGeneral(const FlatOperands& operands, cudaStream_t stream) 
            sizeof(StepOperands) * tiling.steps * threads;
   };
   // Always the most, since other threads enqueue the same kernel.
-  QUANTD_CUDA_TRY(cudaFuncSetAttribute(
-      kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-      shared_bytes({kMaxDepths, kMaxDepths / 2}, kMaxGeneralWarps * kWarpThreads)));
+  QUANTD_CUDA_TRY(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           shared_bytes(kLargestTiling, kMaxGeneralWarps * kWarpThreads)));
   const uint32_t blocks_per_token = CeilDiv(operands.tiling.strips, kMaxGeneralWarps);
   const int threads = CeilDiv(operands.tiling.strips, blocks_per_token) * kWarpThreads;
   return Enqueue(kernel, int64_t{operands.tokens} * blocks_per_token * threads, threads,

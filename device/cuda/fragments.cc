@@ -39,8 +39,7 @@ std::optional<FlatTiling> FusedTiling(const FlatQuant& flat) {
   if (flat.right.empty()) return std::nullopt;
   for (const FlatTiling& tiling : kFusedTilings) {
     const int64_t width = int64_t{tiling.strips} * kStripColumns;
-    // MX blocks run on into the next row, so only int4 can pad its rows. Up to half of them is
-    // padding.
+    // Up to half of a row may be padding, but not for MX blocks, which run on into the next row.
     const bool pads = flat.y != DType::kFloat4E2M1 && flat.columns % kChunkElements == 0 &&
                       flat.columns < width && 2 * flat.columns >= width;
     if (flat.rows <= int64_t{tiling.steps} * kStep && (flat.columns == width || pads))

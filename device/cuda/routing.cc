@@ -130,7 +130,7 @@ bool HasOnePassKernel(const MxGrid& grid, DType y) {
 }
 
 bool HasRowKernel(const BlockGrid& grid, DType y) {
-  return RowTeams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
+  return !Teams::CanHold(grid) && RowTeams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
 }
 
 bool SuitsHostMemory(const Computation& computation) {

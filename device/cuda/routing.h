@@ -25,6 +25,7 @@ ScaleMap MapOf(const MxDequantize& c, int64_t first_unit);
 
 bool HasOnePassKernel(const BlockGrid& grid, DType y);
 bool HasOnePassKernel(const MxGrid& grid, DType y);
+// For rows that have no one-pass kernel, which is faster.
 bool HasRowKernel(const BlockGrid& grid, DType y);
 
 // Whether the kernels touch each byte of a slab once, in long runs. They then work on pinned host

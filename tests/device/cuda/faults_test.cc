@@ -67,7 +67,10 @@ TEST_F(StandIn, WhicheverCallFailsIsReportedAndTheGpuRecovers) {
         const auto gpu = OpenFirstGpu({.lanes = 1, .part_bytes = 1000}).value();
         FailCall(skipped, error);
         const absl::StatusOr<Tensors> got = RunOp(*gpu, call);
-        if (CancelFailure()) break;
+        if (CancelFailure()) {
+          ASSERT_EQ(Matches(call, got), absl::OkStatus());
+          break;
+        }
         ++failures;
         // An allocation is tried again once the pool has given up its cache.
         const bool lacked_memory = error == cudaErrorMemoryAllocation;
@@ -104,6 +107,18 @@ TEST_F(StandIn, WhicheverCallFailsOpeningGivesTheReasonOrTheOtherGpu) {
   EXPECT_GE(left_out, 2);
 }
 
+// One part uploads them, and its lane's stream orders nothing on another lane.
+TEST_F(StandIn, EveryLaneSeesTheResidentInputs) {
+  const auto gpu = OpenFirstGpu({.lanes = 8, .part_bytes = 4 * kKiB}).value();
+  for (int trial = 0; trial < 50; ++trial) {
+    const OpCall call = {
+        "quantize",
+        {{"x", draw_.Normal({kFloat16, {32, 512}})}, {"scales", draw_.Scales({kFloat32, {512}})}},
+        {{"dtype", "int8"}}};
+    ASSERT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
+  }
+}
+
 TEST_F(StandIn, AGpuThatIsTooOldIsLeftOut) {
   SetComputeCapability(0, 7, 5);
   const Devices gpus = OpenCudaDevices().value();
@@ -113,7 +128,7 @@ TEST_F(StandIn, AGpuThatIsTooOldIsLeftOut) {
   EXPECT_TRUE(Fails(OpenCudaDevices(), absl::StatusCode::kNotFound, "sm_70 is older than sm_80"));
 }
 
-TEST_F(StandIn, EachGpuRunsEveryRouteInItsOwnMemory) {
+TEST_F(StandIn, EachGpuRunsEveryRoute) {
   const Devices gpus = OpenCudaDevices().value();
   ASSERT_EQ(gpus.size(), 2);
   Calls calls = CallsOfEachRoute();

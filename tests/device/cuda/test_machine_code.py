@@ -40,7 +40,7 @@ def instructions(disassembly, chip):
     for section in disassembly.split("code for ")[1:]:
         for function in section.split("Function : ")[1:] if section.startswith(chip) else []:
             signature, _, body = function.partition("\n")
-            kernels[signature] = set(re.findall(r"\*/\s+(?:@\S+ )?([A-Z][\w.]*)", body))
+            kernels[signature] = re.findall(r"\*/\s+(?:@\S+ )?([A-Z][\w.]*)", body)
 
     def find(pattern):
         found = {name: " ".join(used) for name, used in kernels.items() if re.search(pattern, name)}
@@ -59,25 +59,28 @@ def test_every_value_stays_in_a_register(instructions):
     assert not [name for name, used in kernels.items() if re.search(r"\b(LDL|STL)\b", used)]
 
 
+# A kernel has a branch for each dtype, so each must add its share: a tile of four chunks takes
+# eight accesses in 32 bits, and four in 16.
+FLOAT_TILES = 8 + 4 + 4
+
+
 @pytest.mark.parametrize(
-    "kernel",
+    ("kernel", "instruction", "least"),
     [
-        "QuantizeKernel<",
-        "DequantizeKernel<",
-        "ConvertKernel.*Spread",
-        "QuantizeBlocksKernel",
-        "QuantizeRowsKernel",
-        "QuantizeMxKernel",
-        "FindAmaxKernel.*Spread",
+        ("QuantizeKernel<", "LDG.E.128", 2 * FLOAT_TILES),  # Again for a true division.
+        ("ConvertKernel.*Spread", "LDG.E.128", FLOAT_TILES),
+        ("QuantizeBlocksKernel", "LDG.E.128", FLOAT_TILES + 8),  # With smooth_scales.
+        ("QuantizeRowsKernel", "LDG.E.128", 2 * FLOAT_TILES),  # Again for the earlier rounds.
+        ("QuantizeMxKernel", "LDG.E.128", FLOAT_TILES),
+        ("FindAmaxKernel.*Spread", "LDG.E.128", FLOAT_TILES),
+        ("DequantizeKernel<", "STG.E.128", FLOAT_TILES),
+        ("ConvertKernel.*Spread", "STG.E.128", FLOAT_TILES + 2 * 8 + 2 * 4),  # With integers.
+        ("WidenKernel", "STG.E.128", 4 * 4),
     ],
 )
-def test_tiled_kernels_load_16_bytes_at_once(instructions, kernel):
-    assert not without(instructions(kernel), r"LDG\.E\.128")
-
-
-@pytest.mark.parametrize("kernel", ["DequantizeKernel<", "ConvertKernel.*Spread", "WidenKernel"])
-def test_wide_results_are_stored_16_bytes_at_once(instructions, kernel):
-    assert not without(instructions(kernel), r"STG\.E\.128")
+def test_tiled_kernels_move_16_bytes_at_once(instructions, kernel, instruction, least):
+    for name, used in instructions(kernel).items():
+        assert used.count(instruction) >= least, name
 
 
 @pytest.mark.parametrize("instruction", [r"HMMA\.16816\.F32", r"LDSM\.16\.M88\.4", "LDGSTS"])

@@ -58,7 +58,6 @@ using namespace quantd::cuda_stand_in;
 
 struct CUstream_st {
   Gpu& gpu;
-  std::atomic<WorkQueue::Ticket> last = 0;
 };
 
 struct CUmemPoolHandle_st {
@@ -94,8 +93,7 @@ cudaError_t CallFor(int ordinal, const Work& work) {
 Gpu& GpuOf(cudaStream_t stream) { return stream == nullptr ? *current : stream->gpu; }
 
 void Push(cudaStream_t stream, std::function<void()> work) {
-  const WorkQueue::Ticket ticket = GpuOf(stream).queue.Push(std::move(work));
-  if (stream != nullptr) stream->last = ticket;
+  GpuOf(stream).queue.Push(stream, std::move(work));
 }
 
 cudaError_t Allocate(void** start, size_t bytes, Gpu* gpu, const Counter& pool_bytes = nullptr) {
@@ -268,7 +266,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   // Waiting a little spares the caller its naps.
   return Call(stream->gpu, [&] {
-    const bool idle = stream->gpu.queue.Await(stream->last, std::chrono::milliseconds(20));
+    const bool idle = stream->gpu.queue.Await(stream, std::chrono::milliseconds(20));
     return idle ? cudaSuccess : cudaErrorNotReady;
   });
 }

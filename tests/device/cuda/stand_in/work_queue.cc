@@ -14,36 +14,40 @@ WorkQueue::~WorkQueue() {
   thread_.join();
 }
 
-WorkQueue::Ticket WorkQueue::Push(std::function<void()> work) {
+void WorkQueue::Push(cudaStream_t stream, std::function<void()> run) {
   const std::lock_guard lock(mutex_);
-  waiting_.push_back(std::move(work));
-  return ++pushed_;
+  unfinished_.push_back({stream, std::move(run), ++pushed_});
 }
 
-bool WorkQueue::Await(Ticket ticket, std::chrono::milliseconds patience) {
+bool WorkQueue::Await(cudaStream_t stream, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  if (ticket > std::exchange(wanted_, std::max(wanted_, ticket))) changed_.notify_all();
-  return changed_.wait_for(lock, patience, [&] { return finished_ >= ticket; });
-}
-
-void WorkQueue::AwaitAll() {
-  std::unique_lock lock(mutex_);
-  const Ticket ticket = wanted_ = pushed_;
+  int64_t last = 0;
+  bool every_stream = stream == nullptr;
+  for (auto item = unfinished_.rbegin(); item != unfinished_.rend(); ++item) {
+    every_stream |= item->stream == nullptr;
+    if (!every_stream && item->stream != stream) continue;
+    item->wanted = true;
+    last = std::max(last, item->number);
+  }
   changed_.notify_all();
-  changed_.wait(lock, [&] { return finished_ >= ticket; });
+  // What is wanted runs in order, so the last is enough to wait for.
+  return changed_.wait_for(lock, patience, [&] {
+    return std::ranges::find(unfinished_, last, &Item::number) == unfinished_.end();
+  });
 }
 
 void WorkQueue::Work() {
   std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [this] { return stopping_ || finished_ < wanted_; });
-    if (stopping_) return;
-    const std::function<void()> work = std::move(waiting_.front());
-    waiting_.pop_front();
+  while (!stopping_) {
+    const auto next = std::ranges::find(unfinished_, true, &Item::wanted);
+    if (next == unfinished_.end()) {
+      changed_.wait(lock);
+      continue;
+    }
     lock.unlock();
-    work();
+    next->run();
     lock.lock();
-    ++finished_;
+    unfinished_.erase(next);
     changed_.notify_all();
   }
 }

@@ -1,39 +1,44 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
 
 namespace quantd::cuda_stand_in {
 
-// The work of all of one GPU's streams, in order. None of it runs until somebody waits for it, so
-// a missing wait always shows. Thread-safe.
+// The work of one GPU's streams. Nothing runs until somebody waits for its stream, so a missing
+// wait shows. Work on the default stream, which is null, is in order with every other. Thread-safe.
 class WorkQueue {
  public:
-  using Ticket = uint64_t;
-
   WorkQueue() : thread_(&WorkQueue::Work, this) {}
   ~WorkQueue();
 
-  Ticket Push(std::function<void()> work);
+  void Push(cudaStream_t stream, std::function<void()> run);
 
-  // Returns whether that work, and all before it, has run within `patience`.
-  bool Await(Ticket ticket, std::chrono::milliseconds patience);
-  void AwaitAll();
+  // Returns whether the stream's work so far has run within `patience`.
+  bool Await(cudaStream_t stream, std::chrono::milliseconds patience);
+  void AwaitAll() { Await(nullptr, std::chrono::hours(1)); }
 
  private:
+  struct Item {
+    cudaStream_t stream;
+    std::function<void()> run;
+    int64_t number;
+    bool wanted = false;
+  };
+
   void Work();
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> waiting_;
-  Ticket pushed_ = 0;
-  Ticket wanted_ = 0;
-  Ticket finished_ = 0;
+  std::list<Item> unfinished_;
+  int64_t pushed_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -77,7 +77,7 @@ void MultiplyAdd(const Fragment& a, const Operand& b, Sums& sums) {
   const Share* rows = &shares[lane / 4 * 4];
   for (int i = 0; i < 4; ++i) {
     const Share* column = &shares[(lane % 4 * 2 + i % 2) * 4];
-    double sum = sums[i];  // Tensor cores also round only the whole sum.
+    double sum = sums[i];  // Hardware rounds otherwise, which exact sums cannot show.
     for (int holder = 0; holder < 4; ++holder) {
       for (int term = 0; term < 4; ++term) {
         sum += double{rows[holder].rows[i / 2][term]} * column[holder].column[term];
