@@ -17,21 +17,10 @@ using enum DType;
 constexpr int64_t kBatch = int64_t{1} << 28;
 const Tensor kX = {{kFloat32, {kBatch}}};
 
-// Returns what `count` adds to a counter on the GPU.
-template <class Count>
-uint64_t Counted(const Count& count) {
-  const auto counter = AllocateOnGpu(sizeof(uint64_t));
-  Require(cudaMemset(counter.get(), 0, sizeof(uint64_t)));
-  count(reinterpret_cast<uint64_t*>(counter.get()));
-  uint64_t total = 0;
-  Require(cudaMemcpy(&total, counter.get(), sizeof(total), cudaMemcpyDeviceToHost));
-  return total;
-}
-
 uint64_t DifferentWords(const OpCall& tiled_call, const OpCall& general_call) {
   const OnGpu tiled(tiled_call);
   const OnGpu general(general_call, cuda::Kernels::kGeneral);
-  return Counted([&](uint64_t* different) {
+  return Counted<uint64_t>([&](uint64_t* different) {
     for (int64_t first = 0; first < int64_t{1} << 32; first += kBatch) {
       for (const OnGpu* run : {&tiled, &general}) {
         Require(FillCounting(run->slab().inputs[0], first, kBatch));
@@ -82,7 +71,7 @@ TEST(Exhaustive, MxScales) {
   }
 }
 
-// The significands are the next tests' part. This one is about overflow, underflow and signs.
+// The significands are the next test's part. This one is about overflow, underflow and signs.
 TEST(Exhaustive, DivisionAtTheEndsOfItsRange) {
   for (const float scale :
        {0x1p-40F, 0x1.7p-40F, 0x1.FFFFFEp-41F, 0x1.FFFFFEp39F, 0x1p40F, -3.0F}) {
@@ -95,20 +84,16 @@ TEST(Exhaustive, DivisionAtTheEndsOfItsRange) {
                           {{"dtype", "float8_e4m3fn"}}});
 }
 
-// Away from overflow and underflow, a quotient's rounding depends on the significands alone.
-void ExpectTrueQuotients(uint32_t step) {
-  const uint32_t count = ((1U << 23) - 1) / step + 1;
-  EXPECT_EQ(Counted([&](uint64_t* wrong) {
-              Require(CountWrongQuotients(std::bit_cast<uint32_t>(1.0F), step, count, wrong));
+// A check on the argument in division_test.cc. 47 divides 2^23 - 1, so this takes in the hardest
+// scale, whose bits are all ones.
+TEST(Exhaustive, DivisionOfEverySignificandBySome) {
+  constexpr uint32_t kStep = 47;
+  constexpr uint32_t kCount = ((1U << 23) - 1) / kStep + 1;
+  EXPECT_EQ(Counted<uint64_t>([&](uint64_t* wrong) {
+              Require(CountWrongQuotients(std::bit_cast<uint32_t>(1.0F), kStep, kCount, wrong));
             }),
             0);
 }
-
-// 47 divides 2^23 - 1, so this takes in the hardest scale, whose bits are all ones.
-TEST(Exhaustive, DivisionOfEverySignificandBySome) { ExpectTrueQuotients(47); }
-
-// 2^46 divisions: run it with --gtest_also_run_disabled_tests after changing QuickDivider.
-TEST(Exhaustive, DISABLED_DivisionOfEveryPairOfSignificands) { ExpectTrueQuotients(1); }
 
 }  // namespace
 }  // namespace quantd::test

@@ -29,6 +29,17 @@ absl::StatusOr<std::unique_ptr<Device>> OpenFirstGpu(const CudaOptions& options 
 // compute-sanitizer sees any access beyond it. Null for no bytes.
 std::shared_ptr<uint8_t> AllocateOnGpu(int64_t bytes);
 
+// Returns what `count` adds to counters on the GPU.
+template <class Counters, class Count>
+Counters Counted(const Count& count) {
+  const auto counters = AllocateOnGpu(sizeof(Counters));
+  Require(cudaMemset(counters.get(), 0, sizeof(Counters)));
+  count(reinterpret_cast<Counters*>(counters.get()));
+  Counters totals = {};
+  Require(cudaMemcpy(&totals, counters.get(), sizeof(totals), cudaMemcpyDeviceToHost));
+  return totals;
+}
+
 // The plan of `call` with its resident inputs bound. Its other inputs need no bytes.
 Plan PlanOf(const OpCall& call);
 

@@ -33,6 +33,44 @@ __global__ void DivideKernel(uint32_t first, uint32_t step, uint64_t* wrong) {
   Add(wrong, count);
 }
 
+constexpr uint32_t kOne = 1U << 23;  // As a significand.
+
+// Modulo 2^32, of an odd number. Each step doubles the three bits that are right at first.
+__device__ uint32_t InverseOf(uint32_t odd) {
+  uint32_t inverse = odd;
+  for (int step = 0; step < 4; ++step) inverse *= 2 - odd * inverse;
+  return inverse;
+}
+
+// In significands, x / scale is near a tie if x * 2^shift = tie * scale + gap, for an odd `tie` of
+// 25 bits and a small `gap`. It is then gap / scale half units away. A thread takes one scale.
+__global__ void NearTiesKernel(Trials* trials) {
+  constexpr int kLargestGap = 16;
+  const uint32_t scale = kOne + cuda::ThreadIndex();
+  const int twos = __ffs(scale) - 1;  // The gap has just as many.
+  const uint32_t inverse = InverseOf(scale >> twos);
+  const float divisor = static_cast<float>(scale) / kOne;
+  const cuda::QuickDivider divide(divisor);
+  uint32_t tried = 0;
+  uint32_t wrong = 0;
+  for (int shift = 24; shift <= 25; ++shift) {  // For quotients above 1, and below.
+    const uint32_t period = 1U << (shift - twos);
+    const int widest = kLargestGap >> twos;
+    for (int odd = -widest; odd <= widest; ++odd) {
+      if (odd % 2 == 0) continue;
+      for (uint32_t tie = -odd * inverse % period; tie < 4 * kOne; tie += period) {
+        const int64_t x = (int64_t{tie} * scale + odd * (1 << twos)) >> shift;
+        if (tie < 2 * kOne || x < kOne || x >= 2 * kOne) continue;
+        const float dividend = static_cast<float>(x) / kOne;
+        ++tried;
+        wrong += divide(dividend) != dividend / divisor;
+      }
+    }
+  }
+  Add(&trials->tried, tried);
+  Add(&trials->wrong, wrong);
+}
+
 }  // namespace
 
 cudaError_t FillCounting(void* words, uint32_t first, uint32_t count) {
@@ -49,6 +87,10 @@ cudaError_t CountDifferences(const void* a, const void* b, uint32_t count, uint6
 cudaError_t CountWrongQuotients(uint32_t first, uint32_t step, uint32_t count, uint64_t* wrong) {
   return cuda::Enqueue(DivideKernel, int64_t{count} * kBlockThreads, kBlockThreads, 0, nullptr,
                        first, step, wrong);
+}
+
+cudaError_t DivideNearTies(Trials* trials) {
+  return cuda::Enqueue(NearTiesKernel, kOne, kBlockThreads, 0, nullptr, trials);
 }
 
 }  // namespace quantd::test

@@ -6,9 +6,9 @@ quantd_library(cuda_stand_in
 target_include_directories(cuda_stand_in PUBLIC include)
 target_compile_options(cuda_stand_in PRIVATE -O2)
 
-# The CUDA device's own source, compiled as C++ against the stand-in.
+# The CUDA device's own source and the tests' kernels, compiled as C++ against the stand-in.
 file(GLOB host_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/device/cuda/*.cc)
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/device/cuda/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/device/cuda/*.cu ../probes.cu)
 quantd_library(quantd_cuda_on_host
   SOURCES ${host_code} ${kernels}
   LINKS cuda_stand_in quantd_device)

@@ -46,6 +46,7 @@ T __ldg(const T* from) {
   return *from;
 }
 
+inline void atomicAdd(unsigned long long* at, uint64_t value) { *at += value; }
 inline void atomicMax(uint32_t* at, uint32_t value) { *at = max(*at, value); }
 
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
