@@ -49,7 +49,8 @@ T __ldg(const T* from) {
 inline void atomicAdd(unsigned long long* at, uint64_t value) { *at += value; }
 inline void atomicMax(uint32_t* at, uint32_t value) { *at = max(*at, value); }
 
-inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
+// Inlined, GCC 12 for Arm moves a negation into its operands, which changes the sign of a zero.
+[[gnu::noinline]] inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __saturatef(float x) { return x > 0 ? min(x, 1.0F) : 0; }
 
