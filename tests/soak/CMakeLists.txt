@@ -5,3 +5,5 @@ string(COMPARE NOTEQUAL "${QUANTD_SANITIZE}" "" is_sanitized)
 target_compile_definitions(soak_test PRIVATE QUANTD_PROGRAM="$<TARGET_FILE:quantd>"
   QUANTD_IS_SANITIZED=$<BOOL:${is_sanitized}>)
 add_dependencies(soak_test quantd)
+# Its clients are the whole load that it means to apply.
+set_tests_properties(soak_test PROPERTIES RUN_SERIAL ON)
