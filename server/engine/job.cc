@@ -148,10 +148,7 @@ absl::StatusOr<std::optional<Job::Result>> Job::TakeResult() {
   QUANTD_RETURN_IF_ERROR(InContext(window_.front()->status));
   Result result = std::move(window_.front()->outputs);
   window_.pop_front();
-  if (borrowed_bytes_ > 0) {
-    borrowed_bytes_ -= BytesOfPlace(partition(), slab_units_);
-    QUANTD_RETURN_IF_ERROR(ResizeReservation());
-  }
+  QUANTD_RETURN_IF_ERROR(ResizeReservation());  // Returns the place, if it was borrowed.
   QUANTD_RETURN_IF_ERROR(Advance());
   Widen();
   return result;
@@ -196,7 +193,6 @@ void Job::Widen() {
   while (UnitsOfNextSlab() > 0 && computing()) {
     const int64_t useful = SlabsInWindow({slab_bytes_, placement_->SlabsToFill()}, partition());
     if (std::ssize(window_) >= useful || !shared_->reservation->GrowIfSpare(bytes)) return;
-    borrowed_bytes_ += bytes;
     SubmitSlab(UnitsOfNextSlab());
   }
 }
@@ -263,7 +259,9 @@ absl::Status Job::ReserveBacklog() {
 }
 
 absl::Status Job::ResizeReservation() {
-  return shared_->reservation->Resize(working_bytes_ + backlog_bytes_ + borrowed_bytes_);
+  const int64_t borrowed = std::max<int64_t>(std::ssize(window_) - window_slabs_, 0);
+  return shared_->reservation->Resize(working_bytes_ + backlog_bytes_ +
+                                      borrowed * BytesOfPlace(partition(), slab_units_));
 }
 
 }  // namespace quantd

@@ -148,10 +148,8 @@ class Job {
   const int64_t slab_units_;
   const int64_t window_slabs_;
   int64_t working_bytes_ = 0;
-  int64_t intake_bytes_ = 0;  // The part of that for options_.intake.
-  // Reserved beside it.
-  int64_t backlog_bytes_ = 0;
-  int64_t borrowed_bytes_ = 0;
+  int64_t intake_bytes_ = 0;   // The part of that for options_.intake.
+  int64_t backlog_bytes_ = 0;  // Reserved beside it.
 
   bool read_late_ = false;
   bool bound_ = false;
