@@ -139,7 +139,7 @@ TEST_F(StandIn, EachGpuRunsEveryRoute) {
 }
 
 TEST_F(StandIn, ALostGpuCostsNoCallAndReturnsOnlyOnceItWorks) {
-  Engine engine(OpenCudaDevices().value(),
+  Engine engine(OpenCudaDevices({.lanes = 4}).value(),
                 {.window = {.slab_bytes = 4 * kKiB},
                  .pool = {.examiner = AdmissionSelfTest, .probe_delay = std::chrono::hours(1)}});
   const auto report = [&](int ordinal) { return engine.pool().Report().at(ordinal); };
@@ -148,12 +148,10 @@ TEST_F(StandIn, ALostGpuCostsNoCallAndReturnsOnlyOnceItWorks) {
   EXPECT_GT(report(0).slabs_done, 0);
   EXPECT_GT(report(1).slabs_done, 0);
 
-  int chunks = 0;
-  const Cutting failing_midway = {.next_chunk_bytes = [&] {
-    if (++chunks == 16) SetStickyError(0, cudaErrorECCUncorrectable);
-    return 16 * kKiB;
-  }};
-  EXPECT_EQ(Matches(call, RunOp(engine, call, failing_midway)), absl::OkStatus());
+  const int64_t done_before = report(0).slabs_done;
+  LoseGpu(0, /*launches=*/8);  // More than it has lanes, so that it is lost within the call.
+  EXPECT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
+  EXPECT_GT(report(0).slabs_done, done_before);
   engine.pool().Probe();
   EXPECT_TRUE(report(0).quarantined);
   EXPECT_FALSE(report(1).quarantined);

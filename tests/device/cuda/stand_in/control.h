@@ -16,8 +16,8 @@ void FailCall(int64_t skipped, cudaError_t error);
 // Returns whether that call has not come, and spares it.
 bool CancelFailure();
 
-// Fails every call for that GPU, as after an error that CUDA calls sticky.
-void SetStickyError(int ordinal, cudaError_t error);
+// After so many more kernels, fails every call for that GPU with an error that CUDA calls sticky.
+void LoseGpu(int ordinal, int launches);
 void SetComputeCapability(int ordinal, int major, int minor);
 // Undoes both.
 void RestoreGpus();

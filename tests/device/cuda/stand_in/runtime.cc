@@ -29,6 +29,7 @@ constexpr size_t kAlignment = 32;
 struct Gpu {
   std::pair<int, int> capability = kSm86;
   std::atomic<cudaError_t> sticky_error = cudaSuccess;
+  std::atomic<int64_t> launches_until_lost = 0;
   std::atomic<size_t> used_bytes = 0;
   std::map<KernelId, size_t> allowed_shared_bytes;
   WorkQueue queue;
@@ -139,7 +140,7 @@ void FailCall(int64_t skipped, cudaError_t error) {
 
 bool CancelFailure() { return calls_until_failure.exchange(-1) >= 0; }
 
-void SetStickyError(int ordinal, cudaError_t error) { gpus.at(ordinal).sticky_error = error; }
+void LoseGpu(int ordinal, int launches) { gpus.at(ordinal).launches_until_lost = launches; }
 
 void SetComputeCapability(int ordinal, int major, int minor) {
   gpus.at(ordinal).capability = {major, minor};
@@ -149,6 +150,7 @@ void RestoreGpus() {
   for (Gpu& gpu : gpus) {
     gpu.capability = kSm86;
     gpu.sticky_error = cudaSuccess;
+    gpu.launches_until_lost = 0;
   }
 }
 
@@ -185,6 +187,7 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, KernelId kernel,
         current->allowed_shared_bytes.try_emplace(kernel, kDefaultSharedBytes).first;
     if (config.dynamicSmemBytes > allowed->second) return cudaErrorInvalidValue;
     Push(config.stream, [config, thread = std::move(thread)] { RunGrid(config, thread); });
+    if (--current->launches_until_lost == 0) current->sticky_error = cudaErrorECCUncorrectable;
     return cudaSuccess;
   });
 }
