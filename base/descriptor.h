@@ -20,6 +20,8 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  // Leaves closing it to the caller.
+  int Release() && { return std::exchange(number_, -1); }
   explicit operator bool() const { return number_ >= 0; }
 
  private:

@@ -1,14 +1,25 @@
 #include "base/log.h"
 
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <condition_variable>
 #include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "base/math.h"
 #include "base/text.h"
 #include "spdlog/logger.h"
+#include "spdlog/sinks/base_sink.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 
 namespace quantd {
@@ -36,6 +47,72 @@ spdlog::logger& Logger() {
 }
 
 LogFormat log_format = LogFormat::kText;
+
+// Gathers lines for a thread that writes them to standard error. spdlog's own asynchronous logger
+// would do, except that a process cannot exit while its thread is stuck in a write.
+class BackgroundSink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  [[noreturn]] void WriteForever() {
+    while (true) {
+      std::unique_lock lock(mutex_);
+      has_lines_.wait(lock, [this] { return !lines_.empty(); });
+      const std::string lines = std::exchange(lines_, {});
+      const int64_t dropped = std::exchange(dropped_, 0);
+      lock.unlock();
+      if (dropped > 0)
+        Log(LogLevel::kWarning, "%d lines were not logged: the log is read too slowly", dropped);
+      for (absl::string_view rest = lines; !rest.empty();) {
+        const size_t written = WriteSome(rest);
+        rest.remove_prefix(written);
+        const std::lock_guard progress_lock(mutex_);
+        unwritten_bytes_ -= written;
+        progress_.notify_all();
+      }
+    }
+  }
+
+  void Await(absl::Duration timeout) {
+    std::unique_lock lock(mutex_);
+    progress_.wait_for(lock, absl::ToChronoMilliseconds(timeout),
+                       [this] { return unwritten_bytes_ == 0; });
+  }
+
+ private:
+  static constexpr size_t kMostUnwrittenBytes = 8 * kMiB;
+
+  // Returns how much of `lines` is dealt with. Whole lines of up to PIPE_BUF are not mixed with
+  // another process's. If the reader has gone, all are given up.
+  static size_t WriteSome(absl::string_view lines) {
+    const size_t size = std::min<size_t>(lines.substr(0, PIPE_BUF).rfind('\n'), PIPE_BUF - 1) + 1;
+    pollfd writable = {STDERR_FILENO, POLLOUT};
+    poll(&writable, 1, -1);
+    const ssize_t written = write(STDERR_FILENO, lines.data(), std::min(size, lines.size()));
+    if (written >= 0) return written;
+    return errno == EAGAIN || errno == EINTR ? 0 : lines.size();
+  }
+
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    if (unwritten_bytes_ >= kMostUnwrittenBytes && !lines_.empty()) {
+      ++dropped_;
+      return;
+    }
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    lines_.append(line.data(), line.size());
+    unwritten_bytes_ += line.size();
+    has_lines_.notify_one();
+  }
+
+  void flush_() override {}
+
+  std::condition_variable has_lines_;
+  std::condition_variable progress_;
+  std::string lines_;
+  size_t unwritten_bytes_ = 0;  // Those in `lines_`, and those that the thread has taken.
+  int64_t dropped_ = 0;
+};
+
+BackgroundSink* background_sink = nullptr;
 
 // Once text is printable, JSON has only these two characters to escape.
 std::string InQuotes(absl::string_view text) {
@@ -75,6 +152,18 @@ void SetLogFormat(LogFormat format) {
   Logger().set_pattern(format == LogFormat::kJson
                            ? R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z","level":"%l",%v})"
                            : kTextPattern);
+}
+
+void LogInBackground() {
+  const auto sink = std::make_shared<BackgroundSink>();
+  background_sink = sink.get();
+  Logger().sinks() = {sink};
+  SetLogFormat(log_format);
+  std::thread(&BackgroundSink::WriteForever, sink).detach();
+}
+
+void FlushLog(absl::Duration timeout) {
+  if (background_sink != nullptr) background_sink->Await(timeout);
 }
 
 bool IsLogged(LogLevel level) { return Logger().should_log(SpdlogLevel(level)); }

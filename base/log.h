@@ -25,6 +25,12 @@ struct LogField {
 void SetLogLevel(LogLevel least);
 // Call it before other threads log.
 void SetLogFormat(LogFormat format);
+// From now on a thread of the log's own does the writing, so that nothing waits for the log's
+// reader. While that is far behind, lines are dropped and counted. Call it before other threads
+// log.
+void LogInBackground();
+// Waits until the lines so far are written, but no longer than `timeout`.
+void FlushLog(absl::Duration timeout);
 bool IsLogged(LogLevel level);
 void LogLine(LogLevel level, absl::string_view line);
 // Logs what happened at `time`, with fields for programs to read.

@@ -1,6 +1,7 @@
 #include "base/process_limits.h"
 
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
+#include "base/descriptor.h"
 #include "base/math.h"
 
 namespace quantd {
@@ -69,6 +71,12 @@ int CoreLimit(const path& root) {
       lowest = std::min(lowest, CeilDiv(quota_and_period[0], quota_and_period[1]));
   }
   return static_cast<int>(lowest);
+}
+
+bool HasSpareDescriptor(int reserve) {
+  // A new descriptor gets the lowest free number.
+  const Descriptor next(eventfd(0, EFD_CLOEXEC));
+  return next && next.get() < sysconf(_SC_OPEN_MAX) - reserve;
 }
 
 }  // namespace quantd

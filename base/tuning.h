@@ -2,7 +2,7 @@
 
 namespace quantd {
 
-// Changes the libraries' process-wide defaults that cost the most time. For main to call.
+// Changes the process-wide defaults that would hold Quantd back. For main to call.
 void TuneProcess();
 
 // Gives freed memory back to the system.

@@ -13,11 +13,15 @@ quantd_library(quantd_proto
   LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf OpenSSL::SSL)
 target_include_directories(quantd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 
-# Apart from the client's library, whose users may link Triton's messages of the same names.
-set(schema inference/open_inference)
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/${schema})
-add_custom_command(
-  OUTPUT ${generated}.pb.cc ${generated}.pb.h
-  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${schema}.proto
-  DEPENDS ${schema}.proto)
-quantd_library(quantd_inference_proto SOURCES ${generated}.pb.cc LINKS quantd_proto)
+# Other people's protocols. They are apart from the client's library, whose users may link messages
+# of the same names.
+set(sources "")
+foreach(schema inference/open_inference standard/health standard/reflection)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${schema})
+  add_custom_command(
+    OUTPUT ${generated}.pb.cc ${generated}.pb.h
+    COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${schema}.proto
+    DEPENDS ${schema}.proto)
+  list(APPEND sources ${generated}.pb.cc)
+endforeach()
+quantd_library(quantd_standard_proto SOURCES ${sources} LINKS quantd_proto)

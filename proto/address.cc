@@ -4,6 +4,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace quantd {
 
@@ -19,6 +22,10 @@ std::optional<HostPort> ParseHostPort(absl::string_view address) {
 
 bool IsUnixSocket(absl::string_view address) { return absl::StartsWith(address, "unix:"); }
 
+std::string SocketPathOf(absl::string_view address) {
+  return std::string(absl::StripPrefix(absl::StripPrefix(address, "unix:"), "//"));
+}
+
 bool IsIpv4(absl::string_view address) {
   const std::optional<HostPort> parsed = ParseHostPort(address);
   in_addr ignored = {};
@@ -30,6 +37,16 @@ bool IsLocal(absl::string_view address) {
   if (IsIpv4(address)) return absl::StartsWith(address, "127.");
   const std::optional<HostPort> parsed = ParseHostPort(address);
   return parsed && (parsed->host == "localhost" || parsed->host == "[::1]");
+}
+
+absl::StatusOr<sockaddr_un> UnixSocketAt(const std::string& path) {
+  sockaddr_un socket = {.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof(socket.sun_path)) {
+    return Invalid("%s is no path for a socket; use one of 1 to %d bytes", Quote(path),
+                   sizeof(socket.sun_path) - 1);
+  }
+  path.copy(socket.sun_path, path.size());
+  return socket;
 }
 
 }  // namespace quantd

@@ -15,12 +15,17 @@ inline constexpr const char* kBearerPrefix = "Bearer ";
 struct KeyPair {
   std::string certificates;
   std::string key;
+
+  friend bool operator==(const KeyPair&, const KeyPair&) = default;
 };
 
 // Each returns PEM text.
 absl::StatusOr<std::string> ReadCertificates(const std::string& path);
 absl::StatusOr<KeyPair> ReadKeyPair(const std::string& certificate_path,
                                     const std::string& key_path);
+
+// Fails if a server that showed `pair`, which comes from ReadKeyPair, would fail its handshakes.
+absl::Status CheckServable(const KeyPair& pair);
 
 // Returns the tokens of a file that has one on each line, and at least one.
 absl::StatusOr<std::vector<std::string>> ReadTokens(const std::string& path);

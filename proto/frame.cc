@@ -64,23 +64,36 @@ grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
   return std::move(message).Build();
 }
 
-absl::StatusOr<std::vector<TensorChunk>> DecodeFrame(const grpc::ByteBuffer& message,
-                                                     google::protobuf::MessageLite& head) {
-  const absl::Cord bytes = ToCord(message);
-  std::vector<TensorChunk> chunks;
+absl::Status FrameReader::ReadHead(google::protobuf::MessageLite& head) {
   std::string rest;
-  for (FieldReader reader(bytes); !reader.done();) {
+  for (FieldReader reader(bytes_); !reader.done();) {
     QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, reader.Next());
     if (field.tag != DelimitedTag(kChunksField)) {
       if (rest.size() + field.end - field.begin > kLargestHead) return HeadTooLarge();
       reader.CopyTo(field, rest);
-    } else if (chunks.size() == kMostChunks) {
+    } else if (++chunks_left_ > kMostChunks) {
       return Invalid("a message has more than %d chunks; send fewer and larger ones", kMostChunks);
-    } else {
-      QUANTD_ASSIGN_OR_RETURN(chunks.emplace_back(), DecodeChunk(reader.ContentsOf(field)));
     }
   }
-  if (!head.ParseFromString(rest)) return Malformed();
+  return head.ParseFromString(rest) ? absl::OkStatus() : Malformed();
+}
+
+absl::StatusOr<TensorChunk> FrameReader::NextChunk() {
+  --chunks_left_;
+  while (true) {
+    QUANTD_ASSIGN_OR_RETURN(const FieldReader::Field field, fields_.Next());
+    if (field.tag == DelimitedTag(kChunksField)) return DecodeChunk(fields_.ContentsOf(field));
+  }
+}
+
+absl::StatusOr<std::vector<TensorChunk>> DecodeFrame(const grpc::ByteBuffer& message,
+                                                     google::protobuf::MessageLite& head) {
+  FrameReader reader(message);
+  QUANTD_RETURN_IF_ERROR(reader.ReadHead(head));
+  std::vector<TensorChunk> chunks;
+  while (reader.has_chunk()) {
+    QUANTD_ASSIGN_OR_RETURN(chunks.emplace_back(), reader.NextChunk());
+  }
   return chunks;
 }
 

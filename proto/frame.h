@@ -35,7 +35,28 @@ struct TensorChunk {
 grpc::ByteBuffer EncodeFrame(const google::protobuf::MessageLite& head,
                              absl::Span<const TensorChunk> chunks);
 
-// Returns the chunks of `message`, which share its bytes, and parses the rest into `head`.
+// Gives up a message's chunks one at a time. Decoded together, tiny chunks would take many times
+// the message's memory.
+class FrameReader {
+ public:
+  explicit FrameReader(const grpc::ByteBuffer& message) : bytes_(ToCord(message)) {}
+  FrameReader(const FrameReader&) = delete;
+  FrameReader& operator=(const FrameReader&) = delete;
+
+  // Parses all but the chunks into `head`. Call it first.
+  absl::Status ReadHead(google::protobuf::MessageLite& head);
+
+  bool has_chunk() const { return chunks_left_ > 0; }
+  // The chunk shares the message's bytes.
+  absl::StatusOr<TensorChunk> NextChunk();
+
+ private:
+  const absl::Cord bytes_;
+  FieldReader fields_{bytes_};
+  size_t chunks_left_ = 0;
+};
+
+// Returns all the chunks of `message`, and parses the rest into `head`.
 absl::StatusOr<std::vector<TensorChunk>> DecodeFrame(const grpc::ByteBuffer& message,
                                                      google::protobuf::MessageLite& head);
 

@@ -6,9 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "absl/strings/strip.h"
-#include "base/errors.h"
-#include "base/text.h"
+#include "proto/address.h"
 
 namespace quantd {
 namespace {
@@ -30,14 +28,7 @@ struct DescriptorMessage {
 }  // namespace
 
 absl::StatusOr<sockaddr_un> CompanionOf(absl::string_view address) {
-  const std::string path =
-      absl::StrCat(absl::StripPrefix(absl::StripPrefix(address, "unix:"), "//"), ".shm");
-  sockaddr_un companion = {.sun_family = AF_UNIX};
-  if (path.size() >= sizeof(companion.sun_path)) {
-    return Invalid("%s is too long for a socket; use a shorter path", Quote(path));
-  }
-  path.copy(companion.sun_path, path.size());
-  return companion;
+  return UnixSocketAt(SocketPathOf(address) + ".shm");
 }
 
 absl::StatusOr<Buffer> MapRegion(const Descriptor& memory, int64_t size) {

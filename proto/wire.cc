@@ -46,6 +46,11 @@ absl::Cord ToCord(const grpc::ByteBuffer& message) {
   return bytes;
 }
 
+grpc::ByteBuffer ToByteBuffer(const std::string& message) {
+  const grpc::Slice bytes(message);
+  return {&bytes, 1};
+}
+
 FieldReader::FieldReader(const absl::Cord& message)
     : message_(message), piece_(message.chunk_begin()) {}
 

@@ -29,6 +29,8 @@ absl::Status Malformed();
 // The result shares the message's bytes.
 absl::Cord ToCord(const grpc::ByteBuffer& message);
 
+grpc::ByteBuffer ToByteBuffer(const std::string& message);
+
 // Walks the fields of one message, which must outlive it.
 class FieldReader {
  public:

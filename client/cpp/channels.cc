@@ -1,6 +1,9 @@
 #include "client/cpp/channels.h"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <mutex>
 #include <random>
 #include <utility>
 
@@ -102,10 +105,30 @@ bool IsDown(grpc::Channel& channel) {
   return channel.GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 
+// A child of a fork has gRPC's sockets but not its threads. A call would hang there, or take the
+// parent's replies.
+std::atomic<int> open_channels = 0;
+bool inherited_channels = false;
+
+void CountOpening() {
+  static std::once_flag once;
+  std::call_once(once, pthread_atfork, nullptr, nullptr,
+                 [] { inherited_channels = open_channels > 0; });
+  ++open_channels;
+}
+
+absl::Status CheckNotForked() {
+  if (!inherited_channels) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this process was forked while a Quantd client existed, which gRPC does not survive; fork "
+      "before making a client, or exec");
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Channels>> Channels::Open(const std::string& addresses,
                                                                const ClientOptions& options) {
+  QUANTD_RETURN_IF_ERROR(CheckNotForked());
   QUANTD_ASSIGN_OR_RETURN(const std::vector<std::string> entries, SplitAddresses(addresses));
   QUANTD_ASSIGN_OR_RETURN(std::string authorization, AuthorizationFor(entries, options));
   QUANTD_ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(options));
@@ -123,6 +146,7 @@ absl::StatusOr<std::shared_ptr<const Channels>> Channels::Open(const std::string
   auto opened = std::make_shared<Channels>(std::move(channels), options.retry);
   if (entries.size() == 1 && IsUnixSocket(entries[0]))
     opened->regions_ = std::make_unique<RegionPool>(entries[0]);
+  opened->addresses_ = entries.size();
   opened->authorization_ = std::move(authorization);
   opened->unreachable_ = absl::StrCat(
       "cannot reach quantd at ", Quote(addresses), "; check that it is running there, ",
@@ -134,29 +158,39 @@ absl::StatusOr<std::shared_ptr<const Channels>> Channels::Open(const std::string
 Channels::Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, RetryOptions retry)
     : channels_(std::move(channels)),
       retry_(std::move(retry)),
-      next_(static_cast<size_t>(RandomFraction() * static_cast<double>(channels_.size()))) {}
+      next_(static_cast<size_t>(RandomFraction() * static_cast<double>(channels_.size()))) {
+  CountOpening();
+}
+
+Channels::~Channels() {
+  // Closing a channel would shut its socket down for the parent too, so they are left as they are.
+  if (inherited_channels) new std::vector(std::move(channels_));
+  if (!inherited_channels) --open_channels;
+}
 
 absl::Status Channels::Call(absl::Duration timeout, const Try& attempt) const {
+  QUANTD_RETURN_IF_ERROR(CheckNotForked());
   const absl::Time deadline = absl::Now() + timeout;
   absl::Duration backoff = retry_.first_backoff;
-  for (int retries = 0;; ++retries) {
+  int retries = 0;
+  for (size_t tries = 1, turn = next_++;; ++tries, ++turn) {
     grpc::ClientContext context;
     if (deadline != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline));
     if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
-    const std::shared_ptr<grpc::Channel>& channel = Pick();
-    const auto [status, may_retry] = attempt(channel, context);
+    const auto [status, may_retry] = attempt(Pick(turn), context);
     if (!may_retry) return status;
+    if (tries % addresses_ != 0) continue;
     const absl::Duration wait = backoff * (1 - RandomFraction() / 2);
-    if (retries >= retry_.max_retries || absl::Now() + wait >= deadline)
+    if (retries++ >= retry_.max_retries || absl::Now() + wait >= deadline)
       return Explained(status, context);
     Wait(wait);
     backoff = std::min(2 * backoff, retry_.longest_backoff);
   }
 }
 
-const std::shared_ptr<grpc::Channel>& Channels::Pick() const {
-  for (size_t left = channels_.size();; --left) {
-    const std::shared_ptr<grpc::Channel>& channel = channels_[next_++ % channels_.size()];
+const std::shared_ptr<grpc::Channel>& Channels::Pick(size_t& turn) const {
+  for (size_t left = channels_.size();; --left, ++turn, ++next_) {
+    const std::shared_ptr<grpc::Channel>& channel = channels_[turn % channels_.size()];
     if (left == 1 || !IsDown(*channel)) return channel;
   }
 }
@@ -177,12 +211,13 @@ absl::Status Channels::Explained(const absl::Status& status,
   return WithContext(unreachable_, status);
 }
 
-bool IsTransient(const absl::Status& status, const grpc::ClientContext& context) {
-  if (absl::IsUnavailable(status)) return true;
-  // gRPC also gives these codes to a stream that it resets, when it stops or runs out of buffers.
+absl::Status OutcomeOf(const grpc::Status& outcome, const grpc::ClientContext& context) {
+  absl::Status status = FromGrpc(outcome);
+  // gRPC gives these codes to a stream that it resets, when it stops or is short of buffers.
   const bool may_be_a_reset = absl::IsCancelled(status) || absl::IsResourceExhausted(status) ||
                               absl::IsInternal(status) || absl::IsUnknown(status);
-  return may_be_a_reset && !context.GetServerTrailingMetadata().contains(kRequestIdKey);
+  if (!may_be_a_reset || context.GetServerTrailingMetadata().contains(kRequestIdKey)) return status;
+  return absl::UnavailableError(absl::StrCat("gRPC reset the stream: ", status.ToString()));
 }
 
 }  // namespace quantd

@@ -13,6 +13,7 @@
 namespace grpc {
 class Channel;
 class ClientContext;
+class Status;
 }  // namespace grpc
 
 namespace quantd {
@@ -32,19 +33,23 @@ class Channels {
   static absl::StatusOr<std::shared_ptr<const Channels>> Open(const std::string& addresses,
                                                               const ClientOptions& options);
   Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, RetryOptions retry);
+  ~Channels();
 
-  // Tries until an attempt is final, or the retries or `timeout` have run out.
+  // Tries until an attempt is final, or the retries or `timeout` have run out. Moving on to another
+  // address of the list is no retry: that is a further round of them all, after a wait.
   absl::Status Call(absl::Duration timeout, const Try& attempt) const;
 
   // Null unless the one address is a Unix socket.
   RegionPool* regions() const { return regions_.get(); }
 
  private:
-  const std::shared_ptr<grpc::Channel>& Pick() const;
+  // Advances `turn` to a channel that is not down, if there is one.
+  const std::shared_ptr<grpc::Channel>& Pick(size_t& turn) const;
   void Wait(absl::Duration time) const;
   absl::Status Explained(const absl::Status& status, const grpc::ClientContext& context) const;
 
-  const std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  size_t addresses_ = 1;
   const RetryOptions retry_;
   std::unique_ptr<RegionPool> regions_;
   std::string authorization_;
@@ -52,7 +57,8 @@ class Channels {
   mutable std::atomic<size_t> next_;
 };
 
-// Whether a finished call that ended with `status` could go better another time.
-bool IsTransient(const absl::Status& status, const grpc::ClientContext& context);
+// The status of a finished call. It is kUnavailable whenever the call could go better another time,
+// whatever code gRPC gave it.
+absl::Status OutcomeOf(const grpc::Status& outcome, const grpc::ClientContext& context);
 
 }  // namespace quantd

@@ -41,8 +41,8 @@ Attempt TryUnary(const std::shared_ptr<grpc::Channel>& channel, grpc::ClientCont
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-  const absl::Status status = FromGrpc(outcome);
-  return {status, IsTransient(status, context)};
+  const absl::Status status = OutcomeOf(outcome, context);
+  return {status, absl::IsUnavailable(status)};
 }
 
 template <class Message>
@@ -172,12 +172,11 @@ absl::Status Client::CheckHealth(const std::string& service, absl::Duration time
   request.set_value(Printable(service));
   const auto response =
       CallUnary<google::protobuf::Int32Value>("/grpc.health.v1.Health/Check", request, timeout);
-  if (absl::IsNotFound(response.status()))
-    return Invalid("the server reports no health for %s; give liveness, or nothing",
-                   Quote(service));
   QUANTD_RETURN_IF_ERROR(response.status());
-  return response->value() == kServing ? absl::OkStatus()
-                                       : absl::UnavailableError("the server is stopping");
+  if (response->value() == kServing) return absl::OkStatus();
+  return absl::UnavailableError(
+      "the server is stopping, has no working device, or has no room for connections; its log says "
+      "which");
 }
 
 }  // namespace quantd

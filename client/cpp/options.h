@@ -9,6 +9,7 @@ namespace quantd {
 
 // A call is repeated if the server is busy, stopping or out of reach, and if its connection breaks.
 struct RetryOptions {
+  // Each is a further round of all the addresses in the list.
   int max_retries = 8;
   // The wait doubles from one to the other, and a random part of up to half is left out.
   absl::Duration first_backoff = absl::Milliseconds(50);

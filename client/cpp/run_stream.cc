@@ -52,10 +52,10 @@ class Stream {
     if (!failure.ok()) return {failure};
     if (outcome.ok() && rings_) regions_->Return(std::move(*rings_).TakeRegion());
     if (outcome.ok()) return {receiver_.Close()};
-    const absl::Status status = FromGrpc(outcome);
+    const absl::Status status = OutcomeOf(outcome, context_);
     // This client's own idle regions may be what keeps the server busy.
     if (absl::IsUnavailable(status) && regions_ != nullptr) regions_->Clear();
-    return {status, IsTransient(status, context_) && receiver_.Rewind()};
+    return {status, absl::IsUnavailable(status) && receiver_.Rewind()};
   }
 
  private:

@@ -112,6 +112,10 @@ void DevicePool::Probe() {
   for (const auto& member : members_) member->Probe();
 }
 
+bool DevicePool::AllQuarantined() const {
+  return absl::c_all_of(members_, [](const auto& member) { return member->quarantined(); });
+}
+
 bool DevicePool::AnyQuarantined() const {
   return absl::c_any_of(members_, [](const auto& member) { return member->quarantined(); });
 }

@@ -44,6 +44,7 @@ class DevicePool {
                                                    absl::string_view pin = {});
 
   std::vector<DeviceReport> Report() const;
+  bool AllQuarantined() const;
 
   // Examines the accelerators that `pin` allows, all at once and while they serve. Each is
   // withdrawn from what it gets wrong. Refused while another examination runs.

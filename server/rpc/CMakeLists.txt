@@ -1,11 +1,11 @@
 quantd_library(quantd_server
-  SOURCES call_reactor.cc gate.cc listener.cc messages.cc metrics.cc outbox.cc
-          region_socket.cc regions.cc request_log.cc run_reactor.cc
-          security.cc server.cc service.cc unary_reactor.cc
+  SOURCES call_reactor.cc gate.cc health.cc listener.cc listening_socket.cc messages.cc metrics.cc
+          outbox.cc reflection.cc region_socket.cc regions.cc request_log.cc router.cc
+          run_reactor.cc security.cc server.cc service.cc unary_reactor.cc
           oip/datatypes.cc oip/infer_messages.cc oip/infer_reactor.cc oip/input_source.cc
           oip/models.cc oip/service.cc
-  LINKS quantd_engine quantd_devices quantd_self_test quantd_proto gRPC::grpc++_reflection absl::time
-        PkgConfig::prometheus quantd_inference_proto)
+  LINKS quantd_engine quantd_devices quantd_self_test quantd_proto absl::time
+        PkgConfig::prometheus quantd_standard_proto)
 set_source_files_properties(oip/service.cc PROPERTIES
   COMPILE_DEFINITIONS QUANTD_VERSION="${PROJECT_VERSION}")
 

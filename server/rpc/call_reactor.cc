@@ -3,14 +3,38 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "base/errors.h"
 #include "base/text.h"
+#include "grpcpp/support/proto_buffer_reader.h"
 #include "proto/convert.h"
+#include "proto/wire.h"
 
 namespace quantd {
+namespace {
 
-CallReactor::CallReactor(Gate& gate, grpc::CallbackServerContext& context, absl::string_view method)
+// gRPC is told to pass a compressed message on as it came, but does not say that it is one. Its
+// first byte does: as a Protobuf tag, gzip's is not valid, and zlib's is of a field 15, which no
+// request has.
+bool IsCompressed(grpc::ByteBuffer& message) {
+  constexpr uint8_t kGzip = 0x1F;
+  constexpr uint8_t kZlib = 0x78;
+  grpc::ProtoBufferReader reader(&message);
+  const void* piece = nullptr;
+  for (int size = 0; reader.Next(&piece, &size);) {
+    if (size == 0) continue;
+    const uint8_t first = *static_cast<const uint8_t*>(piece);
+    return first == kGzip || first == kZlib;
+  }
+  return false;
+}
+
+}  // namespace
+
+CallReactor::CallReactor(Gate& gate, grpc::CallbackServerContext& context, absl::string_view method,
+                         Access access)
     : gate_(gate),
       context_(context),
+      access_(access),
       record_{.method = method},
       began_(gate.Now()),
       last_checked_(began_),
@@ -23,7 +47,7 @@ RawReactor* CallReactor::Begin() {
 }
 
 void CallReactor::Enter() {
-  const absl::StatusOr<Gate::Place> place = gate_.Enter(context_, self_, record_);
+  const absl::StatusOr<Gate::Place> place = gate_.Enter(context_, access_, self_, record_);
   if (place.ok()) place_ = *place;
   failure_ = place.status();
 }
@@ -49,6 +73,18 @@ std::optional<grpc::ByteBuffer> CallReactor::TakeMessage() {
   record_.bytes_in += bytes;
   patience_.Earn(bytes);
   return message;
+}
+
+absl::StatusOr<std::optional<std::string>> CallReactor::TakeSmallMessage() {
+  const std::optional<grpc::ByteBuffer> message = TakeMessage();
+  if (!message) {
+    Read();
+    return std::nullopt;
+  }
+  const auto bytes = static_cast<int64_t>(message->Length());
+  if (bytes <= kLargestHead) return std::string(ToCord(*message));
+  return Invalid("the request has %s, but %s takes no tensor bytes and at most %s",
+                 FormatBytes(bytes), record_.method, FormatBytes(kLargestHead));
 }
 
 void CallReactor::CountShared(int64_t bytes_in, int64_t bytes_out) {
@@ -80,7 +116,7 @@ void CallReactor::Succeed(const std::optional<grpc::ByteBuffer>& last_message) {
 }
 
 void CallReactor::OnReadDone(bool ok) {
-  read_ = ok ? Io::kArrived : Io::kEnded;
+  read_ = !ok ? Io::kEnded : IsCompressed(incoming_) ? Io::kArrivedCompressed : Io::kArrived;
   Poke();
 }
 
@@ -95,7 +131,7 @@ void CallReactor::OnDone() {
   done_ = true;
   if (record_.status.ok() && context_.IsCancelled()) record_.status = Gone();
   record_.time = Age();
-  gate_.Leave(context_, place_, std::move(record_));
+  gate_.Leave(context_, access_, place_, std::move(record_));
 }
 
 void CallReactor::Tick() {
@@ -112,13 +148,13 @@ void CallReactor::Step() {
   if (ticked_.exchange(false)) CheckTime();
   if (finished_) return;
   if (failure_.ok()) {
-    const bool is_gone = context_.IsCancelled() || write_ == Io::kEnded;
-    if (absl::Status status = is_gone ? Gone() : Advance(); !status.ok()) Fail(std::move(status));
+    if (absl::Status status = CheckAndAdvance(); !status.ok()) Fail(std::move(status));
     if (finished_) return;
     if (failure_.ok()) return TimeQueue();
   }
   if (write_ == Io::kPending) {
     // The status cannot pass the write, and the client may not read until its own writes are taken.
+    if (read_ == Io::kArrivedCompressed) read_ = Io::kArrived;
     TakeMessage();
     return Read();
   }
@@ -128,6 +164,16 @@ void CallReactor::Step() {
   record_.status = FromGrpc(status);
   context_.AddTrailingMetadata(kRequestIdKey, record_.id);
   Finish(status);
+}
+
+absl::Status CallReactor::CheckAndAdvance() {
+  if (context_.IsCancelled() || write_ == Io::kEnded) return Gone();
+  if (access_ == Access::kAnyone && gate_.drained()) return Gate::Stopping();
+  if (read_ != Io::kArrivedCompressed) return Advance();
+  record_.bytes_in += static_cast<int64_t>(incoming_.Length());
+  return absl::UnimplementedError(
+      "the request is compressed with gzip or deflate, which quantd does not take; turn the "
+      "client's compression off");
 }
 
 void CallReactor::Fail(absl::Status failure) {

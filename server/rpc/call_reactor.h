@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
@@ -38,7 +39,8 @@ class CallReactor : public RawReactor,
   enum class Awaiting : uint8_t { kCaller, kMemory, kWork };
 
   // `method` is a constant.
-  CallReactor(Gate& gate, grpc::CallbackServerContext& context, absl::string_view method);
+  CallReactor(Gate& gate, grpc::CallbackServerContext& context, absl::string_view method,
+              Access access = Access::kCallers);
 
   // Does all that can be done now. An error ends the call.
   virtual absl::Status Advance() = 0;
@@ -54,6 +56,9 @@ class CallReactor : public RawReactor,
   // Asks for the next message, unless one is on its way or the input has ended.
   void Read();
   std::optional<grpc::ByteBuffer> TakeMessage();
+  // For methods that take no tensors. Returns the next message if it has come, and otherwise asks
+  // for it. A large one is refused before it is copied.
+  absl::StatusOr<std::optional<std::string>> TakeSmallMessage();
   bool input_ended() const { return read_ == Io::kEnded; }
 
   bool can_write() const { return write_ == Io::kIdle; }
@@ -69,7 +74,7 @@ class CallReactor : public RawReactor,
 
  private:
   // The state of the one read, or the one write, that may be outstanding.
-  enum class Io : uint8_t { kIdle, kPending, kArrived, kEnded };
+  enum class Io : uint8_t { kIdle, kPending, kArrived, kArrivedCompressed, kEnded };
 
   void OnReadDone(bool ok) final;
   void OnWriteDone(bool ok) final;
@@ -80,6 +85,7 @@ class CallReactor : public RawReactor,
   void Poke();
   void Step();
   void Enter();
+  absl::Status CheckAndAdvance();
   void Fail(absl::Status failure);
   void TimeQueue();
   void CheckTime();
@@ -89,6 +95,7 @@ class CallReactor : public RawReactor,
 
   Gate& gate_;
   grpc::CallbackServerContext& context_;
+  const Access access_;
   std::shared_ptr<CallReactor> self_;
   std::optional<Gate::Place> place_;
   Serializer serializer_;

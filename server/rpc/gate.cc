@@ -42,24 +42,36 @@ Gate::Gate(const ServerOptions& options, const Security& security, Metrics* metr
       next_id_(RandomId()),
       ticker_(kTickInterval, [this] { TickAll(); }) {}
 
-absl::StatusOr<Gate::Place> Gate::Enter(const grpc::ServerContextBase& context,
+absl::StatusOr<Gate::Place> Gate::Enter(const grpc::ServerContextBase& context, Access access,
                                         std::weak_ptr<Watched> call, CallRecord& record) {
-  if (metrics_ != nullptr) metrics_->CallBegan();
   record.id = absl::StrCat(absl::Hex(next_id_++, absl::kZeroPad16));
+  if (access == Access::kAnyone) {
+    const std::lock_guard lock(mutex_);
+    return calls_.insert(calls_.end(), std::move(call));
+  }
+  if (metrics_ != nullptr) metrics_->CallBegan();
   QUANTD_ASSIGN_OR_RETURN(record.caller, security_.Authenticate(context));
   const std::lock_guard lock(mutex_);
-  if (draining_) return absl::UnavailableError("the server is stopping; call another replica");
-  if (std::ssize(calls_) < limits_.max_calls) return calls_.insert(calls_.end(), std::move(call));
-  return absl::UnavailableError(absl::StrFormat(
-      "the server is at its limit of %d open calls; try again shortly", limits_.max_calls));
+  if (draining_) return Stopping();
+  if (callers_calls_ == limits_.max_calls) {
+    return absl::UnavailableError(absl::StrFormat(
+        "the server is at its limit of %d open calls; try again shortly", limits_.max_calls));
+  }
+  ++callers_calls_;
+  return calls_.insert(calls_.end(), std::move(call));
 }
 
-void Gate::Leave(const grpc::ServerContextBase& context, std::optional<Place> place,
+void Gate::Leave(const grpc::ServerContextBase& context, Access access, std::optional<Place> place,
                  CallRecord record) {
   if (place) {
     const std::lock_guard lock(mutex_);
     calls_.erase(*place);
-    if (draining_ && calls_.empty()) emptied_.notify_all();
+    if (access == Access::kCallers && --callers_calls_ == 0 && draining_) emptied_.notify_all();
+  }
+  if (access == Access::kAnyone) {
+    // Hanging up is how a watcher of health ends its call.
+    if (record.status.ok() || absl::IsCancelled(record.status)) return;
+    if (metrics_ != nullptr) metrics_->CallBegan();
   }
   if (metrics_ != nullptr) metrics_->CallEnded(record);
   if (!RequestLog::Wants(record.status)) return;
@@ -71,7 +83,12 @@ void Gate::Leave(const grpc::ServerContextBase& context, std::optional<Place> pl
 void Gate::Drain(std::chrono::system_clock::time_point deadline) {
   std::unique_lock lock(mutex_);
   draining_ = true;
-  emptied_.wait_until(lock, deadline, [this] { return calls_.empty(); });
+  emptied_.wait_until(lock, deadline, [this] { return callers_calls_ == 0; });
+  drained_ = true;
+}
+
+absl::Status Gate::Stopping() {
+  return absl::UnavailableError("the server is stopping; call another replica");
 }
 
 void Gate::TickAll() {

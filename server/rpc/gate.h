@@ -19,6 +19,13 @@
 
 namespace quantd {
 
+enum class Access : uint8_t {
+  kCallers,
+  // For probes and the schema. Such a call needs no credentials, is let in even when the server is
+  // full or stopping, and is logged and counted only if it fails.
+  kAnyone,
+};
+
 // What every call passes through, whatever its protocol: authentication, the limit on calls, the
 // passing of time, the log and the metrics. Thread-safe, and must outlive its calls.
 class Gate {
@@ -39,13 +46,17 @@ class Gate {
   absl::Duration Now() const { return clock_(); }
 
   // Gives `record` its id and its caller, and lets the call in or says why not.
-  absl::StatusOr<Place> Enter(const grpc::ServerContextBase& context, std::weak_ptr<Watched> call,
-                              CallRecord& record);
+  absl::StatusOr<Place> Enter(const grpc::ServerContextBase& context, Access access,
+                              std::weak_ptr<Watched> call, CallRecord& record);
   // Follows every Enter, also one that gave no place.
-  void Leave(const grpc::ServerContextBase& context, std::optional<Place> place, CallRecord record);
+  void Leave(const grpc::ServerContextBase& context, Access access, std::optional<Place> place,
+             CallRecord record);
 
   // Refuses new calls from now on, and waits until the open ones have left or `deadline` has come.
   void Drain(std::chrono::system_clock::time_point deadline);
+  // Once Drain has returned, the calls that are open to anyone must end too.
+  bool drained() const { return drained_; }
+  static absl::Status Stopping();
 
  private:
   void TickAll();
@@ -59,7 +70,9 @@ class Gate {
   std::mutex mutex_;
   std::condition_variable emptied_;
   bool draining_ = false;
+  std::atomic<bool> drained_ = false;
   std::list<std::weak_ptr<Watched>> calls_;
+  int callers_calls_ = 0;  // Those among them with Access::kCallers.
   Ticker ticker_;
 };
 

@@ -1,27 +1,45 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "server/rpc/listening_socket.h"
 
 namespace quantd {
 
-// A started gRPC server. Its health service reports "" and "quantd.v1.Quantd" for readiness, and
-// "liveness" for as long as it answers.
-struct Listener {
-  // `builder` has its services and limits.
-  static absl::StatusOr<Listener> Start(
-      grpc::ServerBuilder& builder, const std::vector<std::string>& addresses,
-      const std::shared_ptr<grpc::ServerCredentials>& credentials);
+// A gRPC server, and the sockets that bring it connections.
+class Listener {
+ public:
+  // Takes the addresses. Connections wait until Serve.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::vector<std::string>& addresses);
+  ~Listener() { Stop(std::chrono::system_clock::now()); }
 
-  void SetReady(bool ready) const;
+  // `builder` has its services and limits. Connections leave the `kept_descriptors` alone.
+  absl::Status Serve(grpc::ServerBuilder& builder,
+                     std::shared_ptr<grpc::ServerCredentials> credentials, int kept_descriptors);
+  // Gives the addresses up, and at `deadline` cancels the calls that are still running.
+  void Stop(std::chrono::system_clock::time_point deadline);
 
-  std::unique_ptr<grpc::Server> server;  // Null if it has not started.
-  std::vector<std::string> addresses;    // With their real ports.
+  // With their real ports.
+  const std::vector<std::string>& addresses() const { return addresses_; }
+  std::shared_ptr<grpc::Channel> InProcessChannel() { return server_->InProcessChannel({}); }
+
+ private:
+  Listener() = default;
+
+  void AcceptUntilHangUp(int kept_descriptors);
+
+  std::vector<std::string> addresses_;
+  ListeningSocket::List sockets_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::Server> server_;
+  std::thread thread_;
 };
 
 }  // namespace quantd

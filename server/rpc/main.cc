@@ -59,13 +59,21 @@ void AwaitSignal(const sigset_t& signals) {
   }
 }
 
+// A library that aborts has just logged why, so the log's thread gets a moment to write that.
+void PauseForTheLog(int /*signal*/) {
+  constexpr timespec kPause = {.tv_nsec = 200'000'000};
+  nanosleep(&kPause, nullptr);
+}
+
 int Serve(const Settings& settings) {
+  const sigset_t stop_signals = BlockStopSignals();
+  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  std::signal(SIGABRT, PauseForTheLog);
+  TuneProcess();
   SetLogLevel(settings.log_level);
   SetLogFormat(settings.log_format);
+  LogInBackground();
   AdoptLibraryLogs();
-  TuneProcess();
-  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
-  const sigset_t stop_signals = BlockStopSignals();
   auto server = Server::Start(settings.server);
   if (!server.ok()) {
     Log(LogLevel::kError, "%s", server.status().message());
@@ -91,5 +99,7 @@ int Serve(const Settings& settings) {
 int main(int argc, char** argv) {
   const std::variant<quantd::Settings, int> parsed = quantd::ParseFlags(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
-  return quantd::Serve(std::get<quantd::Settings>(parsed));
+  const int exit_status = quantd::Serve(std::get<quantd::Settings>(parsed));
+  quantd::FlushLog(absl::Seconds(1));
+  return exit_status;
 }

@@ -14,6 +14,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 #include "server/engine/engine.h"
+#include "server/rpc/security.h"
 
 namespace quantd {
 namespace {
@@ -35,9 +36,9 @@ int64_t ResidentBytes() {
 }
 
 // What is read at each scrape, and so costs a call nothing.
-class EngineState final : public prometheus::Collectable {
+class ServerState final : public prometheus::Collectable {
  public:
-  explicit EngineState(Engine& engine) : engine_(engine) {}
+  ServerState(Engine& engine, const Security& security) : engine_(engine), security_(security) {}
 
   std::vector<MetricFamily> Collect() const override {
     std::vector<MetricFamily> families;
@@ -50,6 +51,13 @@ class EngineState final : public prometheus::Collectable {
           budget.reserved_bytes());
     gauge("quantd_queued_requests", "Calls that wait for memory.", budget.queue_length());
     gauge("process_resident_memory_bytes", "The process's resident memory.", ResidentBytes());
+
+    MetricFamily& stale = families.emplace_back(
+        MetricFamily{"quantd_credentials_stale",
+                     "1 while a file cannot be used, and its earlier contents stay in force.",
+                     MetricType::Gauge});
+    for (const auto& [kind, reading] : security_.LatestReadings())
+      AddSample(stale, reading.ok() ? 0 : 1).label = {{"file", kind}};
 
     const std::vector<DeviceReport> reports = engine_.pool().Report();
     const auto by_device = [&](const char* name, const char* help, MetricType type,
@@ -75,6 +83,7 @@ class EngineState final : public prometheus::Collectable {
 
  private:
   Engine& engine_;
+  const Security& security_;
 };
 
 // Sets of devices would make too many labels.
@@ -84,8 +93,8 @@ std::string DeviceLabel(const std::vector<std::string>& devices) {
 
 class PrometheusMetrics final : public Metrics {
  public:
-  PrometheusMetrics(const std::string& address, Engine& engine)
-      : state_(std::make_shared<EngineState>(engine)),
+  PrometheusMetrics(const std::string& address, Engine& engine, const Security& security)
+      : state_(std::make_shared<ServerState>(engine, security)),
         exposer_({"listening_ports", address, "num_threads", "4", "request_timeout_ms", "5000"}) {
     exposer_.RegisterCollectable(registry_);
     exposer_.RegisterCollectable(state_);
@@ -142,16 +151,16 @@ class PrometheusMetrics final : public Metrics {
   prometheus::Gauge& in_flight_ =
       Declare(prometheus::BuildGauge(), "quantd_requests_in_flight", "Calls that are open.")
           .Add({});
-  const std::shared_ptr<EngineState> state_;
+  const std::shared_ptr<ServerState> state_;
   prometheus::Exposer exposer_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address,
-                                                        Engine& engine) {
+absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address, Engine& engine,
+                                                        const Security& security) {
   try {
-    return std::make_unique<PrometheusMetrics>(address, engine);
+    return std::make_unique<PrometheusMetrics>(address, engine, security);
   } catch (const std::exception&) {
     return absl::UnavailableError(absl::StrFormat(
         "cannot serve metrics on %s; check that it is an address of this machine and not in use",

@@ -9,12 +9,14 @@
 namespace quantd {
 
 class Engine;
+class Security;
 
 // Serves /metrics to Prometheus. Thread-safe.
 class Metrics {
  public:
-  // `address` is HOST:PORT, and `engine` outlives the result.
-  static absl::StatusOr<std::unique_ptr<Metrics>> Serve(const std::string& address, Engine& engine);
+  // `address` is HOST:PORT, and the other arguments outlive the result.
+  static absl::StatusOr<std::unique_ptr<Metrics>> Serve(const std::string& address, Engine& engine,
+                                                        const Security& security);
 
   virtual ~Metrics() = default;
 

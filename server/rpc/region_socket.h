@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-#include <sys/un.h>
-
 #include <list>
 #include <memory>
 #include <string>
@@ -10,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/descriptor.h"
+#include "server/rpc/listening_socket.h"
 #include "server/rpc/regions.h"
 
 namespace quantd {
@@ -30,15 +28,12 @@ class RegionSocket {
     std::string handle;  // Empty until it has registered.
   };
 
-  RegionSocket(const sockaddr_un& address, Descriptor listener, Regions& regions,
-               bool own_user_only);
+  RegionSocket(std::unique_ptr<ListeningSocket> listener, Regions& regions, bool own_user_only);
 
   void Serve();
   bool Register(Connection& connection);
 
-  const sockaddr_un address_;
-  const ino_t file_;  // Tells the socket from a successor's of the same name.
-  const Descriptor listener_;
+  const std::unique_ptr<ListeningSocket> listener_;
   Regions& regions_;
   const bool own_user_only_;
   std::list<Connection> connections_;

@@ -8,7 +8,6 @@ namespace quantd {
 namespace {
 
 constexpr std::chrono::milliseconds kFlushInterval(100);
-constexpr size_t kMostUnwritten = 16384;
 
 LogLevel LevelOf(const absl::Status& status) {
   const bool needs_an_operator =
@@ -49,21 +48,14 @@ bool RequestLog::Wants(const absl::Status& status) { return IsLogged(LevelOf(sta
 void RequestLog::Add(CallRecord record) {
   const absl::Time now = absl::Now();
   const std::lock_guard lock(mutex_);
-  if (unwritten_.size() < kMostUnwritten) {
-    unwritten_.emplace_back(now, std::move(record));
-  } else {
-    ++dropped_;
-  }
+  unwritten_.emplace_back(now, std::move(record));
 }
 
 void RequestLog::Flush() {
   std::unique_lock lock(mutex_);
   const auto batch = std::exchange(unwritten_, {});
-  const int64_t dropped = std::exchange(dropped_, 0);
   lock.unlock();
   for (const auto& [ended, record] : batch) Write(ended, record);
-  if (dropped > 0)
-    Log(LogLevel::kWarning, "%d requests were not logged: the log is read too slowly", dropped);
 }
 
 }  // namespace quantd

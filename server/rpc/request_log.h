@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -12,8 +11,8 @@
 
 namespace quantd {
 
-// Logs a line for each call. A thread of its own writes them in batches, so that no call waits for
-// the log's reader; if that falls far behind, lines are dropped and counted. Thread-safe.
+// Logs a line for each call. A thread of its own formats them in batches, which spares the calls
+// that time. Thread-safe.
 class RequestLog {
  public:
   RequestLog();
@@ -27,7 +26,6 @@ class RequestLog {
 
   std::mutex mutex_;
   std::vector<std::pair<absl::Time, CallRecord>> unwritten_;
-  int64_t dropped_ = 0;
   std::optional<Ticker> writer_;
 };
 

@@ -2,31 +2,38 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
-#include <utility>
 
+#include "absl/strings/string_view.h"
 #include "grpcpp/generic/async_generic_service.h"
 #include "server/rpc/call_reactor.h"
 
 namespace quantd {
 
-// Gives each call that no registered method takes to the handler of its path, before any message is
-// read. A server has one, which its protocols share.
+// Gives each call to the handler of its method, before any message is read. A port has one, which
+// its protocols share. Set it up before the server starts.
 class Router final : public grpc::CallbackGenericService {
  public:
   using Handler = std::function<RawReactor*(grpc::CallbackServerContext&)>;
 
-  // `path` is such as "/quantd.v1.Quantd/Infer". Call it before the server starts.
-  void Add(const std::string& path, Handler handler) { handlers_[path] = std::move(handler); }
+  explicit Router(Gate& gate) : gate_(gate) {}
+
+  // `service` is a full name, such as "quantd.v1.Quantd".
+  void Add(absl::string_view service, absl::string_view method, Handler handler);
+  // Says what to do `instead` of calling the methods of `service` whose names start with `prefix`.
+  void Redirect(absl::string_view service, absl::string_view prefix, absl::string_view instead);
+
+  const std::set<std::string>& services() const { return services_; }
 
  private:
-  RawReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
-    const auto found = handlers_.find(context->method());
-    return found == handlers_.end() ? CallbackGenericService::CreateReactor(context)
-                                    : found->second(*context);
-  }
+  RawReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override;
+  std::string AdviceFor(const std::string& path) const;
 
+  Gate& gate_;
+  std::set<std::string> services_;
   std::map<std::string, Handler> handlers_;
+  std::map<std::string, std::string> redirections_;
 };
 
 }  // namespace quantd

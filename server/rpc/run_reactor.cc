@@ -1,7 +1,6 @@
 #include "server/rpc/run_reactor.h"
 
 #include <algorithm>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -46,14 +45,14 @@ class RunReactor final : public CallReactor {
     if (!sent_summary_ && can_write()) {
       QUANTD_ASSIGN_OR_RETURN(reply, NextReply());
     }
-    if (closed && unfed_.empty()) QUANTD_RETURN_IF_ERROR(job_->CloseInput());
+    if (closed && !unfed_) QUANTD_RETURN_IF_ERROR(job_->CloseInput());
     // Only the end of the input shows that no surplus bytes follow.
     if (sent_summary_ && closed) {
       Succeed(reply);
       return absl::OkStatus();
     }
     if (reply) Write(*reply);
-    if (!closed && unfed_.empty() && job_->wants_input()) Read();
+    if (!closed && !unfed_ && job_->wants_input()) Read();
     return absl::OkStatus();
   }
 
@@ -65,15 +64,15 @@ class RunReactor final : public CallReactor {
 
   void Release() override {
     if (job_ != nullptr) record().devices = job_->devices_used();
-    unfed_.clear();
+    unfed_.reset();
+    shared_bytes_ = {};
     outbox_ = {};
     job_.reset();
   }
 
   absl::Status Receive(const grpc::ByteBuffer& message) {
     v1::RunRequest head;
-    QUANTD_ASSIGN_OR_RETURN(std::vector<TensorChunk> chunks, DecodeFrame(message, head));
-    std::move(chunks.begin(), chunks.end(), std::back_inserter(unfed_));
+    QUANTD_RETURN_IF_ERROR(unfed_.emplace(message).ReadHead(head));
     got_last_ = head.last();
     if (head.has_call() == (job_ != nullptr)) {
       return Invalid("%s; set call in the first message of a stream, and in no other",
@@ -117,25 +116,32 @@ class RunReactor final : public CallReactor {
   // Bytes in a message are here already, so they go to the job at once. Those in shared memory take
   // none of the job's memory, so they wait where they are until it wants them.
   absl::Status Feed() {
-    for (; !unfed_.empty(); unfed_.pop_front()) {
-      TensorChunk& chunk = unfed_.front();
-      if (!chunk.shared) {
-        QUANTD_RETURN_IF_ERROR(job_->Feed(chunk.tensor, std::move(chunk.data)));
-        continue;
-      }
-      SharedRange& range = *chunk.shared;
-      QUANTD_ASSIGN_OR_RETURN(Buffer rest, regions_.Resolve(range));
-      while (range.size > 0) {
-        if (!job_->wants_input()) return absl::OkStatus();
-        const int64_t size = std::min(range.size, kFrameBytes);
-        QUANTD_RETURN_IF_ERROR(
-            job_->Feed(chunk.tensor, rest.Slice(rest.size() - range.size, size).Share()));
-        CountShared(size, 0);
-        range.offset += size;
-        range.size -= size;
+    while (unfed_) {
+      if (shared_bytes_.size() > 0) {
+        if (!job_->wants_input()) break;
+        QUANTD_RETURN_IF_ERROR(FeedSharedPiece());
+      } else if (unfed_->has_chunk()) {
+        QUANTD_RETURN_IF_ERROR(FeedChunk());
+      } else {
+        unfed_.reset();
       }
     }
     return absl::OkStatus();
+  }
+
+  absl::Status FeedChunk() {
+    QUANTD_ASSIGN_OR_RETURN(TensorChunk chunk, unfed_->NextChunk());
+    if (!chunk.shared) return job_->Feed(chunk.tensor, std::move(chunk.data));
+    shared_tensor_ = std::move(chunk.tensor);
+    QUANTD_ASSIGN_OR_RETURN(shared_bytes_, regions_.Resolve(*chunk.shared));
+    return absl::OkStatus();
+  }
+
+  absl::Status FeedSharedPiece() {
+    const Buffer piece = shared_bytes_.Slice(0, std::min(shared_bytes_.size(), kFrameBytes));
+    shared_bytes_ = shared_bytes_.Slice(piece.size(), shared_bytes_.size() - piece.size());
+    CountShared(piece.size(), 0);
+    return job_->Feed(shared_tensor_, piece.Share());
   }
 
   // Takes up to a message's worth. The rest stay in the job's window, and so hold input back.
@@ -175,7 +181,10 @@ class RunReactor final : public CallReactor {
   Engine& engine_;
   const Regions& regions_;
   std::unique_ptr<Job> job_;
-  std::deque<TensorChunk> unfed_;  // While the job is queued, or has enough input.
+  std::optional<FrameReader> unfed_;  // While the job is queued, or has enough input.
+  // What is left to feed of that message's latest chunk, if it lies in shared memory.
+  std::string shared_tensor_;
+  Buffer shared_bytes_;
   Outbox outbox_;
   bool has_destination_ = false;
   bool got_last_ = false;

@@ -10,24 +10,15 @@
 #include "base/log.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "grpc/grpc_security.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_context.h"
 #include "proto/address.h"
-#include "proto/credentials.h"
 
 namespace quantd {
 namespace {
 
 constexpr std::chrono::seconds kReloadInterval(1);
-
-absl::Status CheckTlsFiles(const SecurityOptions& options) {
-  if (!options.tls_cert.empty() || !options.tls_key.empty())
-    QUANTD_RETURN_IF_ERROR(ReadKeyPair(options.tls_cert, options.tls_key).status());
-  if (options.tls_client_ca.empty()) return absl::OkStatus();
-  if (options.tls_cert.empty())
-    return Invalid("--tls-client-ca needs TLS; add --tls-cert and --tls-key");
-  return ReadCertificates(options.tls_client_ca).status();
-}
 
 absl::Status CheckExposure(const SecurityOptions& options, const std::string& address) {
   const bool has_tls = !options.tls_cert.empty();
@@ -65,31 +56,64 @@ absl::string_view BearerToken(const grpc::ServerContextBase& context) {
 
 }  // namespace
 
+// Gives gRPC only files that have been checked. Its own watcher of files would use whatever it
+// read, and abort on an empty one. Before each handshake, gRPC asks here whether they have changed.
+class Security::TlsCredentials final : public grpc::ServerCredentials {
+ public:
+  explicit TlsCredentials(Security& security) : security_(security) {}
+
+  void SetAuthMetadataProcessor(
+      const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}
+
+ private:
+  static grpc_ssl_certificate_config_reload_status Fetch(
+      void* context, grpc_ssl_server_certificate_config** config) {
+    Security& security = *static_cast<Security*>(context);
+    const std::lock_guard lock(security.mutex_);
+    if (!std::exchange(security.tls_changed_, false))
+      return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+    const grpc_ssl_pem_key_cert_pair pair = {security.key_pair_.key.c_str(),
+                                             security.key_pair_.certificates.c_str()};
+    // gRPC insists on an authority even where it asks no client for a certificate.
+    const char* authority =
+        security.client_ca_.empty() ? pair.cert_chain : security.client_ca_.c_str();
+    *config = grpc_ssl_server_certificate_config_create(authority, &pair, 1);
+    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
+  }
+
+  int AddPortToServer(const std::string& address, grpc_server* server) override {
+    // To require a certificate here would shut out health probes, so each call checks instead.
+    const auto request = security_.options_.tls_client_ca.empty()
+                             ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                             : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY;
+    grpc_server_credentials* credentials = grpc_ssl_server_credentials_create_with_options(
+        grpc_ssl_server_credentials_create_options_using_config_fetcher(request, Fetch,
+                                                                        &security_));
+    const int port = grpc_server_add_http2_port(server, address.c_str(), credentials);
+    grpc_server_credentials_release(credentials);
+    return port;
+  }
+
+  Security& security_;
+};
+
 absl::StatusOr<std::unique_ptr<Security>> Security::Create(
     const SecurityOptions& options, const std::vector<std::string>& addresses) {
-  QUANTD_RETURN_IF_ERROR(CheckTlsFiles(options));
+  if (!options.tls_client_ca.empty() && options.tls_cert.empty())
+    return Invalid("--tls-client-ca needs TLS; add --tls-cert and --tls-key");
+  std::unique_ptr<Security> security(new Security(options));
+  security->readings_ = security->Load();
+  for (const auto& [kind, status] : security->readings_) QUANTD_RETURN_IF_ERROR(status);
   for (const std::string& address : addresses)
     QUANTD_RETURN_IF_ERROR(CheckExposure(options, address));
-  std::unique_ptr<Security> security(new Security(options));
-  if (!options.token_file.empty()) {
-    QUANTD_RETURN_IF_ERROR(security->LoadTokens());
-    security->reloader_.emplace(kReloadInterval, [self = security.get()] { self->ReloadTokens(); });
-  }
+  if (!security->readings_.empty())
+    security->reloader_.emplace(kReloadInterval, [self = security.get()] { self->Reload(); });
   return security;
 }
 
-std::shared_ptr<grpc::ServerCredentials> Security::MakeCredentials() const {
+std::shared_ptr<grpc::ServerCredentials> Security::MakeCredentials() {
   if (options_.tls_cert.empty()) return grpc::InsecureServerCredentials();
-  grpc::experimental::TlsServerCredentialsOptions tls(
-      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
-          options_.tls_key, options_.tls_cert, options_.tls_client_ca, kReloadInterval.count()));
-  tls.watch_identity_key_cert_pairs();
-  if (!options_.tls_client_ca.empty()) {
-    tls.watch_root_certs();
-    // To require one here would shut out health probes, so each call checks instead.
-    tls.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
-  }
-  return grpc::experimental::TlsServerCredentials(tls);
+  return std::make_shared<TlsCredentials>(*this);
 }
 
 absl::StatusOr<std::string> Security::Authenticate(const grpc::ServerContextBase& context) const {
@@ -129,11 +153,48 @@ absl::Status Security::LoadTokens() {
   return absl::OkStatus();
 }
 
-void Security::ReloadTokens() {
-  const absl::Status status = LoadTokens();
-  if (!status.ok() && status != last_reload_)
-    Log(LogLevel::kWarning, "the earlier tokens stay in force: %s", status.message());
-  last_reload_ = status;
+absl::Status Security::LoadKeyPair() {
+  QUANTD_ASSIGN_OR_RETURN(KeyPair pair, ReadKeyPair(options_.tls_cert, options_.tls_key));
+  QUANTD_RETURN_IF_ERROR(WithContext(Quote(options_.tls_cert), CheckServable(pair)));
+  const std::lock_guard lock(mutex_);
+  tls_changed_ |= pair != key_pair_;
+  key_pair_ = std::move(pair);
+  return absl::OkStatus();
+}
+
+absl::Status Security::LoadClientCa() {
+  QUANTD_ASSIGN_OR_RETURN(std::string authority, ReadCertificates(options_.tls_client_ca));
+  const std::lock_guard lock(mutex_);
+  tls_changed_ |= authority != client_ca_;
+  client_ca_ = std::move(authority);
+  return absl::OkStatus();
+}
+
+std::map<std::string, absl::Status> Security::Load() {
+  std::map<std::string, absl::Status> readings;
+  if (!options_.tls_cert.empty() || !options_.tls_key.empty())
+    readings["certificate"] = LoadKeyPair();
+  if (!options_.tls_client_ca.empty()) readings["client_ca"] = LoadClientCa();
+  if (!options_.token_file.empty()) readings["tokens"] = LoadTokens();
+  return readings;
+}
+
+void Security::Reload() {
+  const std::map<std::string, absl::Status> readings = Load();
+  const std::lock_guard lock(mutex_);
+  for (const auto& [kind, status] : readings) {
+    if (std::exchange(readings_[kind], status) == status) continue;
+    if (status.ok()) {
+      Log(LogLevel::kInfo, "the %s on disk can be used again", kind);
+    } else {
+      Log(LogLevel::kWarning, "still using the earlier %s: %s", kind, status.message());
+    }
+  }
+}
+
+std::map<std::string, absl::Status> Security::LatestReadings() const {
+  const std::lock_guard lock(mutex_);
+  return readings_;
 }
 
 }  // namespace quantd

@@ -6,17 +6,19 @@
 #include "absl/time/clock.h"
 #include "base/errors.h"
 #include "base/log.h"
+#include "base/process_limits.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "device/discover.h"
 #include "device/self_test/self_test.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
 #include "proto/address.h"
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
+#include "server/rpc/health.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/oip/service.h"
+#include "server/rpc/reflection.h"
 #include "server/rpc/region_socket.h"
 #include "server/rpc/router.h"
 #include "server/rpc/service.h"
@@ -24,12 +26,9 @@
 namespace quantd {
 namespace {
 
-// Only reflection runs on gRPC's synchronous threads, one for each stream.
-constexpr int kMostSynchronousThreads = 16;
 constexpr int kShortestPingIntervalMs = 10'000;
 constexpr int64_t kHealthPortBytes = 16 * kMiB;
 
-// gRPC would take a missing port for 443, and a missing host for every interface.
 absl::Status CheckAddresses(const ServerOptions& options) {
   std::vector<std::string> addresses = options.listen;
   if (!options.health_listen.empty()) addresses.push_back(options.health_listen);
@@ -52,28 +51,20 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const ServerOptions& options)
   return std::make_unique<Engine>(std::move(devices), engine_options);
 }
 
-// Reflection adds itself to every server of the process.
-class WithoutPlugins final : public grpc::ServerBuilderOption {
-  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
-  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
-    plugins->clear();
-  }
-};
-
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(ServerOptions options) : options_(std::move(options)) {}
 
   ~GrpcServer() override {
     DropReadiness();
-    if (main_.server) {
-      // After Shutdown, gRPC closes a connection as soon as its last reply is written, and the
-      // reset can overtake that reply. Shutting down afterwards begins with a ping, which cannot.
-      const auto deadline = absl::ToChronoTime(absl::Now() + options_.grace_period);
-      gate_->Drain(deadline);
-      main_.server->Shutdown(deadline);
-    }
-    if (health_.server) health_.server->Shutdown(std::chrono::system_clock::now());
+    if (!gate_) return;
+    // After Shutdown, gRPC closes a connection as soon as its last reply is written, and the
+    // reset can overtake that reply. Shutting down afterwards begins with a ping, which cannot.
+    const auto deadline = absl::ToChronoTime(absl::Now() + options_.grace_period);
+    gate_->Drain(deadline);
+    // These go first, so that a successor that gets an address gets its companion too.
+    region_sockets_.clear();
+    if (main_) main_->Stop(deadline);
   }
 
   // Without an engine it makes one, once the options have passed: that can take seconds.
@@ -85,30 +76,31 @@ class GrpcServer final : public Server {
       QUANTD_ASSIGN_OR_RETURN(engine_, MakeEngine(options_));
     }
     if (!options_.metrics_listen.empty()) {
-      QUANTD_ASSIGN_OR_RETURN(metrics_, Metrics::Serve(options_.metrics_listen, *engine_));
+      QUANTD_ASSIGN_OR_RETURN(metrics_,
+                              Metrics::Serve(options_.metrics_listen, *engine_, *security_));
       metrics_address_ =
           absl::StrCat(ParseHostPort(options_.metrics_listen)->host, ":", metrics_->port());
     }
     gate_.emplace(options_, *security_, metrics_.get());
+    QUANTD_ASSIGN_OR_RETURN(main_, Listener::Open(options_.listen));
     ServeRegions();
     QUANTD_RETURN_IF_ERROR(ServeCalls());
     return options_.health_listen.empty() ? absl::OkStatus() : ServeHealth();
   }
 
-  const std::vector<std::string>& addresses() const override { return main_.addresses; }
+  const std::vector<std::string>& addresses() const override { return main_->addresses(); }
   const std::string& health_address() const override { return health_address_; }
   const std::string& metrics_address() const override { return metrics_address_; }
-  std::shared_ptr<grpc::Channel> InProcessChannel() override {
-    return main_.server->InProcessChannel({});
-  }
+  std::shared_ptr<grpc::Channel> InProcessChannel() override { return main_->InProcessChannel(); }
 
-  void DropReadiness() override {
-    ready_ = false;
-    main_.SetReady(false);
-    health_.SetReady(false);
-  }
+  void DropReadiness() override { stopping_ = true; }
 
  private:
+  bool IsReady() const {
+    return !stopping_ && !engine_->pool().AllQuarantined() &&
+           HasSpareDescriptor(kDescriptorsKeptFromCallers);
+  }
+
   // Callers do without shared memory where they cannot have it, so a failure here is not fatal.
   void ServeRegions() {
     regions_.emplace(engine_->budget());
@@ -126,13 +118,13 @@ class GrpcServer final : public Server {
   }
 
   absl::Status ServeCalls() {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    Router& router = router_.emplace(*gate_);
+    RouteQuantd(*engine_, *regions_, *gate_, router);
+    oip::RouteInference(*engine_, readiness_, *gate_, router);
+    RouteHealth(readiness_, *gate_, router);
+    RouteReflection(*gate_, router);
     grpc::ServerBuilder builder;
-    service_ = MakeQuantdService(*engine_, *regions_, *gate_, router_);
-    builder.RegisterService(service_.get());
-    inference_service_ = oip::MakeService(*engine_, *gate_, router_, ready_);
-    builder.RegisterService(inference_service_.get());
-    builder.RegisterCallbackGenericService(&router_);
+    builder.RegisterCallbackGenericService(&router);
 
     const Limits& limits = options_.limits;
     builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
@@ -141,28 +133,24 @@ class GrpcServer final : public Server {
     // streams.
     const int64_t quota = std::max(engine_->budget().total_bytes(), limits.max_message_bytes) +
                           MemoryBudget::kQueueBytes;
-    builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(quota).SetMaxThreads(kMostSynchronousThreads));
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(quota));
     builder.AddChannelArgument(
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
         static_cast<int>(absl::ToInt64Milliseconds(limits.max_connection_age)));
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                                kShortestPingIntervalMs);
-    QUANTD_ASSIGN_OR_RETURN(
-        main_, Listener::Start(builder, options_.listen, security_->MakeCredentials()));
-    return absl::OkStatus();
+    return main_->Serve(builder, security_->MakeCredentials(), kDescriptorsKeptFromCallers);
   }
 
   absl::Status ServeHealth() {
+    QUANTD_ASSIGN_OR_RETURN(health_, Listener::Open({options_.health_listen}));
+    health_address_ = health_->addresses().front();
+    RouteHealth(readiness_, *gate_, health_router_.emplace(*gate_));
     grpc::ServerBuilder builder;
-    builder.SetOption(std::make_unique<WithoutPlugins>());
-    builder.RegisterCallbackGenericService(&no_routes_);
+    builder.RegisterCallbackGenericService(&*health_router_);
     builder.SetMaxReceiveMessageSize(kKiB);
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(kHealthPortBytes));
-    QUANTD_ASSIGN_OR_RETURN(health_, Listener::Start(builder, {options_.health_listen},
-                                                     grpc::InsecureServerCredentials()));
-    health_address_ = health_.addresses.front();
-    return absl::OkStatus();
+    return health_->Serve(builder, grpc::InsecureServerCredentials(), kDescriptorsKeptFromProbes);
   }
 
   const ServerOptions options_;
@@ -171,14 +159,13 @@ class GrpcServer final : public Server {
   std::unique_ptr<Metrics> metrics_;
   std::optional<Regions> regions_;
   std::vector<std::unique_ptr<RegionSocket>> region_sockets_;
+  std::atomic<bool> stopping_ = false;
+  const Readiness readiness_ = [this] { return IsReady(); };
   std::optional<Gate> gate_;
-  Router router_;
-  Router no_routes_;
-  std::atomic<bool> ready_ = true;
-  std::unique_ptr<grpc::Service> service_;
-  std::unique_ptr<grpc::Service> inference_service_;
-  Listener main_;
-  Listener health_;
+  std::optional<Router> router_;
+  std::optional<Router> health_router_;
+  std::unique_ptr<Listener> main_;
+  std::unique_ptr<Listener> health_;
   std::string health_address_;
   std::string metrics_address_;
 };

@@ -2,7 +2,6 @@
 
 #include "base/status_macros.h"
 #include "device/self_test/self_test.h"
-#include "quantd/v1/quantd.grpc.pb.h"
 #include "server/engine/engine.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/router.h"
@@ -55,38 +54,19 @@ UnaryMethod MethodOf(absl::string_view name, Engine& engine,
   return UnaryMethod::Of<In, Out>(name, std::bind_front(handle, std::ref(engine)), is_slow);
 }
 
-// Run is raw, so that tensor bytes stay in gRPC's buffers. The others go through the router.
-using Quantd = v1::Quantd;
-using ServiceBase = Quantd::WithRawCallbackMethod_Run<Quantd::WithGenericMethod_Infer<
-    Quantd::WithGenericMethod_ListOps<Quantd::WithGenericMethod_ListDevices<
-        Quantd::WithGenericMethod_SelfTest<Quantd::Service>>>>>;
-
-class QuantdService final : public ServiceBase {
- public:
-  QuantdService(Engine& engine, const Regions& regions, Gate& gate)
-      : engine_(engine), regions_(regions), gate_(gate) {}
-
-  RawReactor* Run(grpc::CallbackServerContext* context) override {
-    return StartRunReactor(engine_, regions_, gate_, *context);
-  }
-
- private:
-  Engine& engine_;
-  const Regions& regions_;
-  Gate& gate_;
-};
-
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeQuantdService(Engine& engine, const Regions& regions, Gate& gate,
-                                                 Router& router) {
+void RouteQuantd(Engine& engine, const Regions& regions, Gate& gate, Router& router) {
+  constexpr absl::string_view kService = "quantd.v1.Quantd";
+  router.Add(kService, "Run", [&engine, &regions, &gate](grpc::CallbackServerContext& context) {
+    return StartRunReactor(engine, regions, gate, context);
+  });
   for (const UnaryMethod& method :
        {MethodOf("Infer", engine, Infer), MethodOf("ListOps", engine, ListOps),
         MethodOf("ListDevices", engine, ListDevices),
         MethodOf("SelfTest", engine, SelfTest, /*is_slow=*/true)}) {
-    Route(Quantd::service_full_name(), method, gate, router);
+    Route(kService, method, gate, router);
   }
-  return std::make_unique<QuantdService>(engine, regions, gate);
 }
 
 }  // namespace quantd

@@ -6,7 +6,6 @@
 
 #include "base/errors.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 
 namespace quantd {
 namespace {
@@ -14,20 +13,20 @@ namespace {
 class UnaryReactor final : public CallReactor {
  public:
   UnaryReactor(const UnaryMethod& method, Gate& gate, grpc::CallbackServerContext& context)
-      : CallReactor(gate, context, method.name), method_(method), context_(context) {}
+      : CallReactor(gate, context, method.name, method.access),
+        method_(method),
+        context_(context) {}
 
  private:
   absl::Status Advance() override {
-    if (const std::optional<grpc::ByteBuffer> message = TakeMessage()) {
-      QUANTD_RETURN_IF_ERROR(StartAnswering(*message));
-    } else if (!asked_) {
-      if (input_ended()) return Invalid("the call has no message; send one");
-      Read();
+    if (!asked_) {
+      QUANTD_ASSIGN_OR_RETURN(std::optional<std::string> request, TakeSmallMessage());
+      if (request) StartAnswering(*std::move(request));
+      if (!request && input_ended()) return Invalid("the call has no message; send one");
     }
     if (!answered_) return absl::OkStatus();
     QUANTD_RETURN_IF_ERROR(answer_.status());
-    const grpc::Slice bytes(*answer_);
-    Succeed(grpc::ByteBuffer(&bytes, 1));
+    Succeed(ToByteBuffer(*answer_));
     return absl::OkStatus();
   }
 
@@ -37,14 +36,9 @@ class UnaryReactor final : public CallReactor {
 
   bool CanFinish() const override { return !asked_ || answered_; }
 
-  absl::Status StartAnswering(const grpc::ByteBuffer& message) {
-    if (message.Length() > kLargestHead) {
-      return Invalid("the request has %s, but %s takes no tensor bytes and at most %s",
-                     FormatBytes(static_cast<int64_t>(message.Length())), method_.name,
-                     FormatBytes(kLargestHead));
-    }
+  void StartAnswering(std::string request) {
     asked_ = true;
-    auto answer = [this, self = shared_from_this(), request = std::string(ToCord(message))] {
+    auto answer = [this, self = shared_from_this(), request = std::move(request)] {
       answer_ = method_.answer(request, context_);
       answered_ = true;
       Waker()();
@@ -54,7 +48,6 @@ class UnaryReactor final : public CallReactor {
     } else {
       answer();
     }
-    return absl::OkStatus();
   }
 
   const UnaryMethod& method_;
@@ -67,10 +60,9 @@ class UnaryReactor final : public CallReactor {
 }  // namespace
 
 void Route(absl::string_view service, const UnaryMethod& method, Gate& gate, Router& router) {
-  router.Add(absl::StrCat("/", service, "/", method.name),
-             [method, &gate](grpc::CallbackServerContext& context) {
-               return std::make_shared<UnaryReactor>(method, gate, context)->Begin();
-             });
+  router.Add(service, method.name, [method, &gate](grpc::CallbackServerContext& context) {
+    return std::make_shared<UnaryReactor>(method, gate, context)->Begin();
+  });
 }
 
 }  // namespace quantd

@@ -28,12 +28,18 @@ struct UnaryMethod {
     return {name, answer, is_slow};
   }
 
+  UnaryMethod OpenToAnyone() && {
+    access = Access::kAnyone;
+    return std::move(*this);
+  }
+
   absl::string_view name;
   // From the serialized request to the serialized response.
   std::function<absl::StatusOr<std::string>(const std::string&, const grpc::ServerContextBase&)>
       answer;
   // Gives `answer` a thread of its own, where it cannot hold up other calls.
   bool is_slow = false;
+  Access access = Access::kCallers;
 };
 
 // Has `router` serve `method` of `service`, such as "quantd.v1.Quantd".

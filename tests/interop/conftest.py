@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 import sys
-import threading
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,26 +36,69 @@ def quantctl() -> Path:
     return program("quantctl")
 
 
+def limited(**limits):
+    """A prefix for a command, with limits such as nofile=256."""
+    return ["prlimit", *(f"--{name}={value}" for name, value in limits.items())]
+
+
+def wait_until(condition):
+    """Returns the first true value of `condition`."""
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+class ServerProcess(subprocess.Popen):
+    """A quantd that listens. Its log goes to a file, unless it is given another `stderr`."""
+
+    def __init__(self, address, *flags, prefix=(), stderr=None):
+        self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
+        command = [*prefix, program("quantd"), "--listen", address, *flags]
+        super().__init__(command, stderr=stderr or self._log)
+        self.address = address if stderr else self.word_after("listening on ")
+
+    def __exit__(self, *failure):
+        self.terminate()
+        try:
+            self.wait(60)
+        finally:
+            self.kill()
+            sys.stderr.write(self.log[:100_000])
+            self._log.close()
+            super().__exit__(*failure)
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def word_after(self, marker):
+        def look():
+            has_stopped = self.poll() is not None
+            found = re.search(re.escape(marker) + r"(\S+)\s", self.log)
+            assert found or not has_stopped, f"quantd stopped:\n{self.log}"
+            return found
+
+        return wait_until(look)[1]
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+
 @contextmanager
 def serving(address: str, *flags: str | Path) -> Iterator[str]:
     """Runs a server, and gives the address that it logs."""
-    command = [program("quantd"), "--listen", address, *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        assert server.stderr is not None
-        # A pipe that nobody reads would fill up and stall the server.
-        relay = threading.Thread(target=sys.stderr.writelines, args=(server.stderr,))
-        log = ""
-        try:
-            while not (found := re.search(r"listening on (\S+)", log)):
-                line = server.stderr.readline()
-                assert line, f"quantd stopped before it listened:\n{log}"
-                log += line
-            relay.start()
-            yield found[1]
-        finally:
-            server.terminate()
-            if relay.is_alive():
-                relay.join()
+    with ServerProcess(address, *flags) as server:
+        yield server.address
+
+
+@pytest.fixture(scope="session")
+def socket_folder():
+    # pytest's own folders are too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
 
 
 @pytest.fixture(scope="session")

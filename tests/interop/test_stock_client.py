@@ -3,6 +3,7 @@
 import grpc
 import numpy as np
 import pytest
+from conftest import ServerProcess
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -34,8 +35,28 @@ def test_health(client):
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
+def test_a_watcher_of_health_sees_the_server_stop_and_does_not_hold_it_up():
+    flags = ["--drain-delay=1", "--grace-period=1000"]
+    with (
+        ServerProcess("127.0.0.1:0", *flags) as server,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        answers = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(answers).status == health_pb2.HealthCheckResponse.SERVING
+        server.terminate()
+        assert next(answers).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert server.wait(60) == 0
+
+
 def test_reflection(client):
     database = ProtoReflectionDescriptorDatabase(client.channel)
-    assert {"quantd.v1.Quantd", "grpc.health.v1.Health"} <= set(database.get_services())
-    service = DescriptorPool(database).FindServiceByName("quantd.v1.Quantd")
-    assert {method.name for method in service.methods} >= {"Run", "Infer", "ListOps", "ListDevices"}
+    pool = DescriptorPool(database)
+    methods = {
+        name: {method.name for method in pool.FindServiceByName(name).methods}
+        for name in database.get_services()
+    }
+    assert methods["quantd.v1.Quantd"] >= {"Run", "Infer", "ListOps", "ListDevices"}
+    assert methods["grpc.health.v1.Health"] == {"Check", "Watch"}
+    assert database.FindAllExtensionNumbers("quantd.v1.Call") == []
+    with pytest.raises(KeyError):
+        pool.FindMessageTypeByName("quantd.v1.Missing")

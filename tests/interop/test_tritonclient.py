@@ -10,6 +10,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 import tritonclient.grpc as triton
+from conftest import ServerProcess, serving
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -176,5 +177,46 @@ def test_errors_have_the_servers_words(server):
         server.get_model_metadata("quantise")
     with pytest.raises(InferenceServerException, match=r"RESOURCE_EXHAUSTED.*Quantd/Run"):
         server.infer("dtype_cast", tensors(x=codes(33 << 20)), parameters={"dtype": "float64"})
-    with pytest.raises(InferenceServerException, match="UNIMPLEMENTED"):
-        server.get_system_shared_memory_status()
+
+
+@pytest.mark.parametrize(
+    ("method", "instead"),
+    [
+        ("get_system_shared_memory_status", "unix: address"),
+        ("unregister_cuda_shared_memory", "send them in the request"),
+        ("get_inference_statistics", "/metrics"),
+        ("get_model_repository_index", "quantctl ops"),
+        ("get_trace_settings", "x-request-id"),
+        ("get_log_settings", "--log-level"),
+    ],
+)
+def test_what_is_not_offered_names_what_is(server, method, instead):
+    with pytest.raises(InferenceServerException, match=f"UNIMPLEMENTED.*not offered.*{instead}"):
+        getattr(server, method)()
+
+
+def test_probes_need_no_token(tmp_path):
+    (tmp_path / "tokens").write_text("secret\n")
+    with (
+        serving("127.0.0.1:0", "--token-file", tmp_path / "tokens") as address,
+        triton.InferenceServerClient(address) as stranger,
+    ):
+        assert stranger.is_server_live()
+        assert stranger.is_server_ready()
+        with pytest.raises(InferenceServerException, match="UNAUTHENTICATED"):
+            stranger.get_model_metadata("quantize")
+
+
+@pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
+def test_a_compressed_request_is_refused_uninflated_and_logged_as_such(algorithm):
+    zeros = tensors(x=np.zeros(32 << 20, np.float32))
+    with (
+        ServerProcess("127.0.0.1:0") as process,
+        triton.InferenceServerClient(process.address) as client,
+    ):
+        before = process.peak_memory()
+        with pytest.raises(InferenceServerException, match=r"UNIMPLEMENTED.*compression off"):
+            client.infer("dynamic_quant", zeros, compression_algorithm=algorithm)
+        assert process.word_after("method=ModelInfer code=") == "UNIMPLEMENTED"
+        assert "the request is compressed" in process.log
+        assert process.peak_memory() - before < 32 << 20

@@ -46,8 +46,11 @@ class LimitsTest : public testing::Test {
   void Start(ServerOptions options = {}) {
     Devices devices;
     device_ = &AddScripted(devices, "cpu");
-    auto engine = std::make_unique<Engine>(std::move(devices), EngineOptions{kBudget});
+    auto engine = std::make_unique<Engine>(
+        std::move(devices),
+        EngineOptions{.memory_budget = kBudget, .pool = {.probe_delay = std::chrono::hours(1)}});
     budget_ = &engine->budget();
+    pool_ = &engine->pool();
     options.listen = {"127.0.0.1:0"};
     options.grace_period = absl::ZeroDuration();
     options.clock = [this] {
@@ -92,6 +95,7 @@ class LimitsTest : public testing::Test {
   std::atomic<int> clock_readings_ = 0;
   ScriptedDevice* device_ = nullptr;
   MemoryBudget* budget_ = nullptr;
+  DevicePool* pool_ = nullptr;
   std::unique_ptr<Server> server_;
   std::shared_ptr<grpc::Channel> channel_;
 };
@@ -133,6 +137,19 @@ TEST_F(LimitsTest, CallsPastTheLimitAreRefusedButHealthIsNot) {
   EXPECT_TRUE(IsOk(Client(channel_).CheckHealth()));
   context.TryCancel();
   Await([&] { return SmallCall().get().ok(); });
+}
+
+TEST_F(LimitsTest, ReadinessFollowsTheDevices) {
+  Start({.health_listen = "127.0.0.1:0"});
+  const Client probe = Client::Connect(server_->health_address(), {.retry = {0}}).value();
+  device_->script.before = [](const Launch&, const Slab&) { return absl::InternalError("broken"); };
+  EXPECT_TRUE(Fails(SmallCall().get(), kUnavailable, "broken"));
+  for (const Client& client : {Client(channel_), probe}) {
+    EXPECT_TRUE(Fails(client.CheckHealth(), kUnavailable, "no working device"));
+    EXPECT_TRUE(IsOk(client.CheckHealth("liveness")));
+  }
+  pool_->Probe();
+  EXPECT_TRUE(IsOk(probe.CheckHealth()));
 }
 
 TEST_F(LimitsTest, ACrawlingCallerLosesItsMemory) {

@@ -1,5 +1,9 @@
 // The client library, with replicas that are busy, fail part-way or are missing.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "absl/strings/str_join.h"
+#include "grpcpp/grpcpp.h"
 #include "gtest/gtest.h"
 #include "server/engine/engine.h"
 #include "server/rpc/server.h"
@@ -119,6 +123,74 @@ TEST_F(RetryTest, CallsSpreadOverAListAndPassOverAMissingReplica) {
     EXPECT_GT(replicas[2].calls, 20);
   }
   EXPECT_TRUE(Fails(Client("127.0.0.1:1,").ListOps(), kInvalidArgument, "lacks an address"));
+}
+
+TEST_F(RetryTest, WithNoRetriesACallStillFindsTheReplicaThatIsUp) {
+  for (const bool by_name : {false, true}) {
+    Replica replicas[] = {Replica('a'), Replica('b'), Replica('f', 0)};
+    std::vector<std::string> list;
+    for (const Replica& one : replicas) list.push_back(by_name ? one.by_name() : one.address());
+    replicas[0].server.reset();
+    const Client client =
+        Client::Connect(absl::StrJoin(list, ","), {.retry = {.max_retries = 0}}).value();
+    for (int i = 0; i < 20; ++i) EXPECT_TRUE(IsOk(client.Run(Copy(1)))) << by_name;
+  }
+}
+
+// Ends each call with a bare code, as gRPC's transport does when it resets a stream.
+class ResettingService final : public grpc::CallbackGenericService {
+ public:
+  std::atomic<grpc::StatusCode> code;
+
+ private:
+  struct Reactor final : grpc::ServerGenericBidiReactor {
+    void OnDone() override { delete this; }
+  };
+
+  grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext*) override {
+    auto* const reactor = new Reactor;
+    reactor->Finish({code, "Received RST_STREAM"});
+    return reactor;
+  }
+};
+
+TEST_F(RetryTest, AResetIsRetriedAndThenReportedAsUnavailable) {
+  ResettingService service;
+  int port = 0;
+  const auto server = grpc::ServerBuilder()
+                          .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+                          .RegisterCallbackGenericService(&service)
+                          .BuildAndStart();
+  const Client client = Connect(absl::StrCat("127.0.0.1:", port));
+  for (const grpc::StatusCode code : {grpc::INTERNAL, grpc::RESOURCE_EXHAUSTED, grpc::CANCELLED}) {
+    service.code = code;
+    waits_.clear();
+    EXPECT_TRUE(Fails(client.Run(Copy(1)), kUnavailable, "RST_STREAM"));
+    EXPECT_TRUE(Fails(client.ListOps(), kUnavailable, "RST_STREAM"));
+    EXPECT_EQ(waits_.size(), 16);
+  }
+}
+
+TEST_F(RetryTest, AForkedChildIsRefusedAndItsParentCarriesOn) {
+  const Replica sound('s');
+  std::optional<Client> client = Connect(sound.address());
+  const Call call = Copy(1);
+  ASSERT_TRUE(IsOk(client->Run(call)));
+  // A sanitizer's allocator is not safe across a fork while other threads use it.
+  absl::SleepFor(absl::Milliseconds(100));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    const bool is_refused = Fails(client->Run(call), kFailedPrecondition, "forked") &&
+                            Fails(Client(sound.address()).Run(call), kFailedPrecondition, "forked");
+    client.reset();
+    _exit(is_refused ? 0 : 1);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(IsOk(client->Run(call)));
+  EXPECT_EQ(waits_.size(), 0);
 }
 
 }  // namespace

@@ -3,9 +3,11 @@
 
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "gtest/gtest.h"
 #include "proto/address.h"
+#include "proto/credentials.h"
 #include "server/rpc/security.h"
 #include "server/rpc/server.h"
 #include "tests/server/calls.h"
@@ -171,6 +173,19 @@ TEST_F(SecurityTest, CertificatesAndTokensAreReplacedWithoutARestart) {
   }
   EXPECT_TRUE(IsOk(after.ListDevices()));
   EXPECT_EQ(before.ListDevices().status().code(), kUnauthenticated);
+}
+
+TEST_F(SecurityTest, ACertificateFileIsRefusedWhereverItIsCut) {
+  std::stringstream leaf, chain;
+  leaf << std::ifstream("server.pem").rdbuf();
+  chain << leaf.str() << std::ifstream("ca.pem").rdbuf();
+  for (size_t size = 0; size <= chain.str().size(); ++size) {
+    std::ofstream("cut.pem") << chain.str().substr(0, size);
+    // Only a cut between two certificates leaves a good file, with or without its last newline.
+    const bool is_whole = size + 1 >= chain.str().size() || size == leaf.str().size() ||
+                          size + 1 == leaf.str().size();
+    EXPECT_EQ(ReadCertificates("cut.pem").ok(), is_whole) << size;
+  }
 }
 
 // Connect itself reaches no one.

@@ -11,6 +11,7 @@
 #include "device/cpu/cpu_device.h"
 #include "grpcpp/grpcpp.h"
 #include "gtest/gtest.h"
+#include "proto/address.h"
 #include "server/engine/engine.h"
 #include "server/rpc/server.h"
 #include "tests/conformance/cases.h"
@@ -240,6 +241,9 @@ TEST_F(SharedMemoryTest, TakesOnlyMemoryThatCannotShrinkAndThatFits) {
 }
 
 TEST_F(SharedMemoryTest, StoppingSparesASuccessorsCompanionSocket) {
+  // As when someone clears the folder and starts another server.
+  for (const std::string& path : {SocketPathOf(address_), SocketPathOf(address_) + ".shm"})
+    std::filesystem::remove(path);
   const auto successor = Server::Start({{address_}, {"cpu"}}).value();
   server_.reset();
   EXPECT_TRUE(IsOk(Region::Register(address_, 4096)));

@@ -42,6 +42,16 @@ std::vector<v1::RunRequest> MessagesOf(const KnownCall& known) {
   return messages;
 }
 
+// docs/protocol.md promises a generated client that an error under load is UNAVAILABLE, or else one
+// of gRPC's resets, which it can tell by the missing trailer. Those are tallied as kAborted.
+absl::Status AsPromised(const absl::Status& status, const grpc::ClientContext& context) {
+  const bool has_code_of_reset = absl::IsInternal(status) || absl::IsResourceExhausted(status) ||
+                                 absl::IsCancelled(status) || absl::IsUnknown(status);
+  if (!has_code_of_reset || context.GetServerTrailingMetadata().contains(kRequestIdKey))
+    return status;
+  return absl::AbortedError(status.ToString());
+}
+
 // As a generated client does it: without waiting to be admitted.
 absl::Status SendEagerly(const std::shared_ptr<grpc::Channel>& channel, const KnownCall& known,
                          const std::vector<v1::RunRequest>& messages) {
@@ -60,7 +70,7 @@ absl::Status SendEagerly(const std::shared_ptr<grpc::Channel>& channel, const Kn
   }
   writer.join();
   const absl::Status status = FromGrpc(stream->Finish());
-  return status.ok() ? known.Compare(outputs) : status;
+  return status.ok() ? known.Compare(outputs) : AsPromised(status, context);
 }
 
 // Serialized once, so that the clients share its bytes.
@@ -136,17 +146,19 @@ void ExpectBoundedMemory(const std::vector<KnownCall>& calls, const Sender& send
   const int64_t right = tally.count(absl::StatusCode::kOk);
   const int64_t refused = tally.count(absl::StatusCode::kUnavailable);
   EXPECT_GT(refused, 0);
-  EXPECT_EQ(right + refused, tally.total()) << tally.examples();
+  const int64_t reset = tally.count(absl::StatusCode::kAborted);
+  EXPECT_EQ(right + refused + reset, tally.total()) << tally.examples();
+  EXPECT_LE(reset, tally.total() / 100) << tally.examples();
   // A sanitizer keeps freed memory aside.
   if (!QUANTD_IS_SANITIZED) {
     EXPECT_LT(peak, kBudget + kBeyondBudget);
     EXPECT_LT(at_end, after_load + 32 * kMiB);
   }
   std::cout << absl::StrFormat(
-      "%d calls: %d right and %d retryable\n"
+      "%d calls: %d right, %d unavailable and %d reset\n"
       "memory: %s at the start, a peak of %s, %s after the load and %s at the end\n"
       "after each fifth of the load:%s\nonce idle: %s\n",
-      tally.total(), right, refused, FormatBytes(at_start), FormatBytes(peak),
+      tally.total(), right, refused, reset, FormatBytes(at_start), FormatBytes(peak),
       FormatBytes(after_load), FormatBytes(at_end), stages, FormatBytes(when_idle));
 }
 

@@ -12,24 +12,19 @@ namespace {
 
 constexpr absl::string_view kServiceName = "inference.GRPCInferenceService";
 
-// Reflection lists only services with a registered method. A generated one would have gRPC read the
-// message before there is memory for it, so ModelInfer is registered as a stream: on the wire, a
-// unary call is one.
-class InferenceService final : public grpc::Service {
- public:
-  InferenceService(Engine& engine, Gate& gate) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        infer_path_.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
-    MarkMethodRawCallback(
-        0, new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>(
-               [this, &engine, &gate](grpc::CallbackServerContext* context) {
-                 return StartInferReactor(engine, gate, unread_, *context);
-               }));
-  }
-
- private:
-  const std::string infer_path_ = absl::StrCat("/", kServiceName, "/ModelInfer");
-  UnreadEstimate unread_;
+// Triton's extensions, by how their methods' names start, and what Quantd has in their place.
+constexpr std::pair<absl::string_view, absl::string_view> kExtensions[] = {
+    {"SystemSharedMemory",
+     "send the tensors in the request, or use Quantd's own clients on a unix: address, which share "
+     "memory by themselves"},
+    {"CudaSharedMemory", "copy the tensors to the host, and send them in the request"},
+    {"ModelStreamInfer", "call ModelInfer, or quantd.v1.Quantd/Run to stream a large tensor"},
+    {"ModelStatistics", "read the server's /metrics, which --metrics-listen turns on"},
+    {"Repository",
+     "each operator is a model that is always loaded; `quantctl ops` lists them, and ModelMetadata "
+     "describes one"},
+    {"TraceSetting", "send an x-request-id header, which the server's log shows"},
+    {"LogSettings", "start quantd with --log-level and --log-format"},
 };
 
 // A method about the server, whose request is empty.
@@ -57,14 +52,15 @@ UnaryMethod ModelMethod(absl::string_view name, const Registry& registry,
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Engine& engine, Gate& gate, Router& router,
-                                           const std::atomic<bool>& ready) {
+void RouteInference(Engine& engine, const Readiness& is_ready, Gate& gate, Router& router) {
   const Registry& registry = engine.registry();
   const UnaryMethod methods[] = {
       ServerMethod<inference::ServerLiveRequest, inference::ServerLiveResponse>(
-          "ServerLive", [](auto& response) { response.set_live(true); }),
+          "ServerLive", [](auto& response) { response.set_live(true); })
+          .OpenToAnyone(),
       ServerMethod<inference::ServerReadyRequest, inference::ServerReadyResponse>(
-          "ServerReady", [&ready](auto& response) { response.set_ready(ready); }),
+          "ServerReady", [is_ready](auto& response) { response.set_ready(is_ready()); })
+          .OpenToAnyone(),
       ServerMethod<inference::ServerMetadataRequest, inference::ServerMetadataResponse>(
           "ServerMetadata",
           [](auto& response) {
@@ -74,8 +70,8 @@ std::unique_ptr<grpc::Service> MakeService(Engine& engine, Gate& gate, Router& r
           }),
       UnaryMethod::Of<inference::ModelRequest, inference::ModelReadyResponse>(
           "ModelReady",
-          [&registry, &ready](const auto& /*context*/, const auto& request, auto& response) {
-            response.set_ready(ready &&
+          [&registry, is_ready](const auto& /*context*/, const auto& request, auto& response) {
+            response.set_ready(is_ready() &&
                                FindModel(registry, request.name(), request.version()).ok());
             return absl::OkStatus();
           }),
@@ -83,7 +79,12 @@ std::unique_ptr<grpc::Service> MakeService(Engine& engine, Gate& gate, Router& r
       ModelMethod("ModelConfig", registry, ConfigOf),
   };
   for (const UnaryMethod& method : methods) Route(kServiceName, method, gate, router);
-  return std::make_unique<InferenceService>(engine, gate);
+  router.Add(kServiceName, "ModelInfer",
+             [&engine, &gate,
+              unread = std::make_shared<UnreadEstimate>()](grpc::CallbackServerContext& context) {
+               return StartInferReactor(engine, gate, *unread, context);
+             });
+  for (const auto& [prefix, instead] : kExtensions) router.Redirect(kServiceName, prefix, instead);
 }
 
 }  // namespace quantd::oip

@@ -1,21 +1,14 @@
 #pragma once
 
-#include <atomic>
-#include <memory>
-
-#include "grpcpp/impl/service_type.h"
+#include "server/rpc/health.h"
 
 namespace quantd {
 class Engine;
-class Gate;
-class Router;
 }  // namespace quantd
 
 namespace quantd::oip {
 
-// Returns the Open Inference Protocol's service, and adds its small methods to `router`. The other
-// arguments must outlive both.
-std::unique_ptr<grpc::Service> MakeService(Engine& engine, Gate& gate, Router& router,
-                                           const std::atomic<bool>& ready);
+// Adds the Open Inference Protocol's methods to `router`, which `engine` and `gate` must outlive.
+void RouteInference(Engine& engine, const Readiness& is_ready, Gate& gate, Router& router);
 
 }  // namespace quantd::oip
