@@ -37,18 +37,24 @@ absl::StatusOr<std::vector<float>> FiniteValues(const Residents& residents,
   return Invalid("%s[%d] is %g; give finite values", name, fault - values.begin(), *fault);
 }
 
-absl::Status CheckZeroPointCount(const Arguments& arguments) {
+absl::Status CheckZeroPoints(const Arguments& arguments, const Shape& broadcast) {
   const TensorSpec& scales = arguments.Input("scales");
   const TensorSpec* zero_points = arguments.FindInput("zero_points");
-  if (zero_points == nullptr || zero_points->num_elements() == scales.num_elements()) {
+  if (zero_points == nullptr) return absl::OkStatus();
+  const Shape& shape = zero_points->shape;
+  if (zero_points->num_elements() == scales.num_elements() &&
+      (scales.num_elements() == 1 || shape.size() == 1 || shape == scales.shape ||
+       shape == broadcast)) {
     return absl::OkStatus();
   }
   return Invalid(
-      "zero_points.shape is %s, but scales.shape is %s; give one zero point for each scale",
-      ToString(zero_points->shape), ToString(scales.shape));
+      "zero_points.shape is %s, but scales.shape is %s; give one zero point for each scale, in the "
+      "scales' shape",
+      ToString(shape), ToString(scales.shape));
 }
 
-absl::StatusOr<int64_t> InnerExtent(const Shape& shape, int64_t axis, const TensorSpec& scales) {
+absl::StatusOr<int64_t> InnerExtent(const Arguments& arguments, const Shape& shape, int64_t axis) {
+  const TensorSpec& scales = arguments.Input("scales");
   const int64_t rank = std::ssize(shape);
   if (rank == 0) {
     return Invalid("scales.shape is %s, but x is a scalar; give one scale", ToString(scales.shape));
@@ -68,6 +74,7 @@ absl::StatusOr<int64_t> InnerExtent(const Shape& shape, int64_t axis, const Tens
         ToString(scales.shape), ToString(shape), axis, shape[dimension],
         other_axis_fits ? absl::StrCat(", or set axis to ", fitting - shape.end()) : "");
   }
+  QUANTD_RETURN_IF_ERROR(CheckZeroPoints(arguments, broadcast));
   return std::max<int64_t>(NumElements(absl::MakeConstSpan(shape).subspan(dimension + 1)), 1);
 }
 

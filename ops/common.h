@@ -19,11 +19,13 @@ std::vector<DType> SymmetricDTypes();
 // Returns a resident input's values, which must all be finite. An input left out has none.
 absl::StatusOr<std::vector<float>> FiniteValues(const Residents& residents, absl::string_view name);
 
-// Checks that any zero_points are as many as the scales.
-absl::Status CheckZeroPointCount(const Arguments& arguments);
+// Checks that any zero_points pair with the scales in only one way: they are a vector, or have the
+// scales' shape, or the shape in which the scales `broadcast` against x.
+absl::Status CheckZeroPoints(const Arguments& arguments, const Shape& broadcast = {});
 
-// Checks that `scales` runs along `axis` of `shape`, and returns ChannelScales::inner for it.
-absl::StatusOr<int64_t> InnerExtent(const Shape& shape, int64_t axis, const TensorSpec& scales);
+// Checks that the scales and any zero points run along `axis` of `shape`, and returns
+// ChannelScales::inner for it.
+absl::StatusOr<int64_t> InnerExtent(const Arguments& arguments, const Shape& shape, int64_t axis);
 
 // Returns the input as the dtype attribute `as` names it, if that is given: uint8 bytes as any 8-
 // or 4-bit dtype, or int32 words as int4x8.

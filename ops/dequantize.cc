@@ -108,24 +108,26 @@ absl::StatusOr<Plan> PlanDequantize(const Arguments& arguments) {
   if (operands.scales.dtype == DType::kUint8) {
     return Invalid("scales.dtype is uint8; if they are MX scales, set scales_dtype to float8_e8m0");
   }
-  QUANTD_RETURN_IF_ERROR(CheckZeroPointCount(arguments));
 
-  const bool one_scale = operands.scales.num_elements() == 1;
   if (operands.scales.dtype == DType::kFloat8E8M0) return PlanMx(operands, arguments);
-  if (const auto axis = arguments.Find<int64_t>("axis"); axis) {
-    if (one_scale) return PlanChannels(operands, 1);
-    QUANTD_ASSIGN_OR_RETURN(const int64_t inner,
-                            InnerExtent(operands.x.shape, *axis, operands.scales));
+  const bool one_scale = operands.scales.num_elements() == 1;
+  const auto axis = arguments.Find<int64_t>("axis");
+  if (axis && !one_scale) {
+    QUANTD_ASSIGN_OR_RETURN(const int64_t inner, InnerExtent(arguments, operands.x.shape, *axis));
     return PlanChannels(operands, inner);
   }
-  if (arguments.Find<int64_t>("row_block_size") || arguments.Find<int64_t>("col_block_size")) {
+  if (!axis &&
+      (arguments.Find<int64_t>("row_block_size") || arguments.Find<int64_t>("col_block_size"))) {
     QUANTD_ASSIGN_OR_RETURN(const Blocks<BlockGrid> blocks,
                             TileBlocks(operands.x.shape, arguments));
     QUANTD_RETURN_IF_ERROR(CheckScaleShape(operands, blocks.scale_shape, "blocks of that size"));
+    QUANTD_RETURN_IF_ERROR(CheckZeroPoints(arguments));
     return PlanBlocks(operands, blocks.grid);
   }
-  if (one_scale) return PlanChannels(operands, 1);
-  return PlanRows(operands);
+  Shape by_rows = operands.scales.shape;
+  by_rows.push_back(1);
+  QUANTD_RETURN_IF_ERROR(CheckZeroPoints(arguments, by_rows));
+  return one_scale ? PlanChannels(operands, 1) : PlanRows(operands);
 }
 
 }  // namespace

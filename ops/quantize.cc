@@ -32,8 +32,10 @@ absl::StatusOr<NzShape> LogicalNzShape(const Shape& storage, DType y) {
 
 absl::StatusOr<int64_t> ChannelInnerExtent(const Arguments& arguments, const Shape& shape,
                                            Scaling scaling) {
-  const TensorSpec& scales = arguments.Input("scales");
-  if (scales.num_elements() == 1) return 1;
+  if (arguments.Input("scales").num_elements() == 1) {
+    QUANTD_RETURN_IF_ERROR(CheckZeroPoints(arguments));
+    return 1;
+  }
   const int64_t rank = std::ssize(shape);
   const int64_t axis =
       arguments.Find<int64_t>("axis").value_or(scaling == Scaling::kDivide ? 1 : -1);
@@ -44,7 +46,7 @@ absl::StatusOr<int64_t> ChannelInnerExtent(const Arguments& arguments, const Sha
         "%d, or -1 for the last",
         axis, axis - rank, axis);
   }
-  return InnerExtent(shape, axis, scales);
+  return InnerExtent(arguments, shape, axis);
 }
 
 absl::StatusOr<Plan> PlanQuantize(const Arguments& arguments) {
@@ -77,7 +79,6 @@ absl::StatusOr<Plan> PlanQuantize(const Arguments& arguments) {
   }
   QUANTD_ASSIGN_OR_RETURN(quantize.channels.inner,
                           ChannelInnerExtent(arguments, logical, quantize.scaling));
-  QUANTD_RETURN_IF_ERROR(CheckZeroPointCount(arguments));
 
   const auto bind = [square_scales](const Residents& residents, Computation& computation) {
     ChannelScales& channels = std::get<Quantize>(computation).channels;
