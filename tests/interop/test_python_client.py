@@ -1,28 +1,24 @@
 """The Python package, as installed, against real servers."""
 
+import contextlib
 import gc
 import inspect
 import json
+import multiprocessing
 import pickle
+import signal
 import subprocess
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from conftest import serving
+from conftest import ServerProcess, serving
 from quantd import Client, DeadlineError, QuantdError, RequestError, UnavailableError
-
-
-@pytest.fixture(scope="module")
-def socket_folder():
-    # pytest's own folders are too long for a socket's path.
-    with tempfile.TemporaryDirectory() as folder:
-        yield folder
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +119,134 @@ def test_torch_tensors_give_torch_tensors(either):
     assert either.dequantize(y, scale).tolist() == [[6, -3, 0.5, 0]]
 
 
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", ["hifloat8", "int4", "int4x8"])
+def test_codes_in_a_carrier_are_not_read_until_they_are_named(either, library, dtype):
+    x = library(np.float32([[7, -7, 0, 3.5, 7, 7, 7, 7]] * 2))
+    y, scale = either.dynamic_quant(x, dtype=dtype, dst_type_max=2)
+    for codes in [y, y + 0, y[:]]:
+        with pytest.raises(RequestError, match=f"set input_dtype .*'{dtype}'"):
+            either.dequantize(codes, scale)
+    assert (either.dequantize(y, scale, input_dtype=dtype) == x).all()
+
+    with pytest.raises(RequestError, match="set input_dtype"):
+        either.dtype_cast(y[1:], dtype="float32")
+    with pytest.raises(RequestError, match="set grad_dtype"):
+        either.dtype_cast_backward(y, dtype="float32")
+    assert either.dtype_cast(y, dtype="float32", input_dtype=dtype)[0, 1] == -2
+
+
+def test_plain_integers_are_still_numbers(either):
+    for dtype in [np.uint8, np.int32]:
+        numbers = np.array([200, 3], dtype)
+        assert either.dtype_cast(numbers, dtype=np.float32).tolist() == [200, 3]
+        assert either.dequantize(numbers, 0.5, input_dtype=dtype).tolist() == [100, 1.5]
+
+
+def test_values_that_would_change_on_the_way_are_refused(either):
+    with pytest.raises(RequestError, match="x has a value too large for float32"):
+        either.dtype_cast([1e300], dtype="float64")
+    with pytest.raises(RequestError, match="x has masked elements"):
+        either.dynamic_quant(np.ma.masked_greater(np.float32([1, 1e9]), 2))
+
+
+class Child:
+    """Runs a function in a fork of this process, and gives its result or its error."""
+
+    def __init__(self, function):
+        def run():
+            try:
+                theirs.send(function())
+            except Exception as error:
+                theirs.send(error)
+
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._process = multiprocessing.get_context("fork").Process(target=run, daemon=True)
+        self._process.start()
+
+    def result(self):
+        try:
+            assert self._pipe.poll(60), "the child hangs"
+            return self._pipe.recv()
+        finally:
+            self._process.kill()
+            self._process.join()
+
+
+def test_a_client_works_on_both_sides_of_a_fork(either):
+    x = normal(600, 1000)
+    for _ in range(3):
+        either.dynamic_quant(x)
+        children = [Child(lambda: [either.dynamic_quant(-x) for _ in range(5)]) for _ in range(3)]
+        assert_by_rows(either.dynamic_quant(x), x)
+        for child in children:
+            for result in child.result():
+                assert_by_rows(result, -x)
+
+
+def test_a_childs_result_in_shared_memory_outlasts_the_parents(local):
+    with Client(local) as client:
+        x = client.empty((1000, 1000), np.float32)
+        x[:] = normal(1000, 1000)
+        results = [client.dynamic_quant(x)]
+        parent_has_called = multiprocessing.get_context("fork").Event()
+        child = Child(lambda: parent_has_called.wait() and results[0])
+        results.clear()
+        x *= -1
+        assert_by_rows(client.dynamic_quant(x), x)
+        parent_has_called.set()
+        assert_by_rows(child.result(), normal(1000, 1000))
+
+
+@contextlib.contextmanager
+def mock_server(run):
+    handlers = {"Run": grpc.stream_stream_rpc_method_handler(run)}
+    with ThreadPoolExecutor(2) as threads:
+        server = grpc.server(
+            threads, [grpc.method_handlers_generic_handler("quantd.v1.Quantd", handlers)]
+        )
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        yield f"127.0.0.1:{port}"
+        server.stop(0).wait()
+
+
+def test_a_child_forked_during_a_call_raises(socket_folder):
+    x = normal(2, 2)
+    with (
+        ServerProcess(f"unix:{socket_folder}/paused") as server,
+        Client(server.address) as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        client.dynamic_quant(x)
+        server.send_signal(signal.SIGSTOP)
+        try:
+            running = thread.submit(client.dynamic_quant, x)
+            time.sleep(1)  # The call cannot end, and there is no other sign that it has begun.
+            child = Child(lambda: client.dynamic_quant(x))
+        finally:
+            server.send_signal(signal.SIGCONT)
+        assert "start workers with the 'spawn' method" in str(child.result())
+        assert_by_rows(running.result(), x)
+
+
+@pytest.mark.parametrize("code", [grpc.StatusCode.INTERNAL, grpc.StatusCode.RESOURCE_EXHAUSTED])
+def test_a_reset_is_retried_and_then_reported_as_unavailable(code):
+    calls = []
+
+    def reset(_requests, context):
+        calls.append(code)
+        context.abort(code, "Received RST_STREAM")
+
+    with (
+        mock_server(reset) as address,
+        Client(address, retries=2) as client,
+        pytest.raises(UnavailableError, match="RST_STREAM"),
+    ):
+        client.dynamic_quant(normal(2, 2))
+    assert len(calls) == 3
+
+
 def test_threads_share_a_client(either):
     inputs = [normal(600 + rows, 1000) for rows in range(12)]
     with ThreadPoolExecutor(6) as threads:
@@ -211,7 +335,7 @@ def test_a_call_waits_for_a_restarted_server_and_its_shared_array_still_works(so
 
 def test_a_list_of_addresses_gets_past_a_dead_one(quantd, socket_folder):
     dead = f"unix:{socket_folder}/none"
-    with Client(f"{dead}, {quantd}") as client:
+    with Client(f"{dead}, {quantd}", retries=0) as client:
         for _ in range(3):
             assert client.dtype_cast(np.float32([1]), dtype="int8") == 1
     with pytest.raises(ConnectionError, match=f"cannot reach quantd at '{dead}'"):

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,10 @@ _CARRIERS = {
 _TORCH_FLOAT4 = "float4_e2m1fn_x2"
 # ml_dtypes spends a byte on each element of these.
 _UNPACKED = ("int4", "float4_e2m1fn")
+
+
+# The arrays that own the memory of results in a carrier, by their ids.
+_carrying: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class Wire(NamedTuple):
@@ -76,6 +81,8 @@ def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
     """Python numbers and lists get `literal_dtype`. A dense array on the host is not copied."""
     if _is_torch(value):
         return _torch_to_wire(value)
+    if np.ma.is_masked(value):
+        raise invalid(f"{name} has masked elements; give {name}.filled(0), or another plain array")
     is_literal = isinstance(value, int | float | list | tuple)
     array = np.asarray(value)
     if array.dtype.kind in "OSU" or array.dtype.names:
@@ -85,7 +92,10 @@ def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
             raise invalid(
                 f"{name} holds {array.dtype} values; give values that suit {literal_dtype}"
             )
-        array = array.astype(literal_dtype)
+        with np.errstate(over="ignore"):
+            given, array = array, array.astype(literal_dtype)
+        if np.any(np.isfinite(given) & ~np.isfinite(array)) or np.any((given > 0) & (array < 0)):
+            raise invalid(f"{name} has a value too large for {literal_dtype}; give an array")
     dense = np.asarray(
         array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, order="C"
     )
@@ -109,6 +119,38 @@ def _stored(dtype: str, shape: Sequence[int], in_torch: bool) -> tuple[Any, list
 def size_of(dtype: str, shape: Sequence[int]) -> int:
     carrier, stored = _stored(dtype, list(shape), in_torch=False)
     return int(carrier.itemsize * math.prod(stored))
+
+
+def _owner(array: Any) -> Any:
+    """The array that a view is of, or else the array itself."""
+    base = getattr(array, "_base" if _is_torch(array) else "base", None)
+    return base if _is_torch(base) or isinstance(base, np.ndarray) else array
+
+
+def _is_carrier(array: Any) -> bool:
+    return str(getattr(array, "dtype", "")).removeprefix("torch.") in ("uint8", "int32")
+
+
+def note_result(array: Any, dtype: str) -> Any:
+    """Remembers a result whose own dtype does not say what it holds, and returns it."""
+    if dtype in _CARRIERS and _is_carrier(array):
+        _carrying[id(_owner(array))] = _owner(array)
+    return array
+
+
+def check_named(name: str, array: Any, argument: str, *, holds_codes: bool) -> None:
+    """For an input whose `argument` is left out. Codes read as plain integers would be garbage."""
+    if not _is_carrier(array) or not (holds_codes or id(_owner(array)) in _carrying):
+        return
+    choices = (
+        "'int4x8', or 'int32'"
+        if array.dtype.itemsize == 4
+        else "'hifloat8', 'int4', 'float4_e2m1', 'float4_e1m2', or 'uint8'"
+    )
+    raise invalid(
+        f"{name} is {array.dtype}, which does not say what its codes are; set {argument} to the "
+        f"dtype that it was quantized to: {choices} for plain integers"
+    )
 
 
 def allocate(dtype: str, shape: Sequence[int], like: Any) -> tuple[Any, memoryview]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantd._arrays import beside, dtype_name, is_torch_dtype, to_wire, view_bytes
+from quantd._arrays import check_named, dtype_name, is_torch_dtype, to_wire, view_bytes
 from quantd._connection import Connection, File, tls_credentials
 from quantd._errors import invalid
 from quantd._protocol import RunRequest
@@ -17,6 +17,13 @@ from quantd._stream import run_stream
 Array = Any
 # A NumPy, ml_dtypes or torch dtype, or a name such as "hifloat8".
 DType = Any
+
+# The input of each operator that may come in a carrier, and the attribute that names its dtype.
+_CARRIED_INPUTS = {
+    "dequantize": ("x", "input_dtype"),
+    "dtype_cast": ("x", "input_dtype"),
+    "dtype_cast_backward": ("grad", "grad_dtype"),
+}
 
 
 class Quantized(NamedTuple):
@@ -63,7 +70,7 @@ class Client:
             address: HOST:PORT or unix:PATH, or a list of them with commas.
             device: Pins the server's kind of device ("cuda") or one device ("cuda:1").
             timeout: The seconds that a call may take, with all its retries.
-            retries: How often to repeat a call while the server is busy or out of reach.
+            retries: How often to repeat a call while every address is busy or out of reach.
             tls: Uses TLS. So does any other tls_ argument.
             tls_ca: The authorities to trust, instead of the system's.
             tls_cert: A client certificate, whose key is in `tls_key`.
@@ -108,6 +115,10 @@ class Client:
 
     def run(self, op: str, inputs: Mapping[str, Array], **attributes: object) -> list[Array]:
         """Runs any operator that the server has, and returns its outputs in order."""
+        if op in _CARRIED_INPUTS:
+            name, argument = _CARRIED_INPUTS[op]
+            if attributes.get(argument) is None:
+                check_named(name, inputs.get(name), argument, holds_codes=op == "dequantize")
         wires = {
             name: to_wire(name, value, "int64" if name == "group_list" else "float32")
             for name, value in inputs.items()
@@ -121,12 +132,11 @@ class Client:
             if value is not None:
                 _set_attribute(call.attributes[name], name, value)
         like = next(iter(inputs.values()), None)
-        outputs = self._connection.call(
+        return self._connection.call(
             lambda start: run_stream(start, call, wires, like, self._regions),
             self._timeout,
             self._retries,
         )
-        return [beside(output, like) for output in outputs]
 
     def quantize(
         self,
@@ -280,7 +290,7 @@ class Client:
         row_block_size: int | None = None,
         col_block_size: int | None = None,
     ) -> Array:
-        """Returns (x - zero_points) * scales."""
+        """Returns (x - zero_points) * scales. A uint8 or int32 x needs its input_dtype."""
         inputs = {"x": x, "scales": scales, "zero_points": zero_points}
         (y,) = self.run(
             "dequantize",

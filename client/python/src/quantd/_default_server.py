@@ -4,10 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
-import threading
 import time
 from pathlib import Path
 
+from quantd import _forks
 from quantd._client import Client
 from quantd._errors import error_for
 
@@ -79,7 +79,6 @@ def _remote_client(address: str) -> Client:
     )
 
 
-_lock = threading.Lock()
 _server: _PrivateServer | None = None
 _client: Client | None = None
 
@@ -87,7 +86,7 @@ _client: Client | None = None
 def default_client() -> Client:
     """A client of QUANTD_SERVER, or else of a quantd that ends with this process."""
     global _client, _server
-    with _lock:
+    with _forks.lock:
         if _client is None:
             if address := os.environ.get("QUANTD_SERVER"):
                 _client = _remote_client(address)

@@ -4,12 +4,12 @@ import mmap
 import os
 import select
 import socket
-import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
+from quantd import _forks
 from quantd._errors import error_for
 
 _REGISTRATION_SECONDS = 5.0
@@ -29,6 +29,7 @@ class Region:
         """Raises OSError if the server takes no region from this process."""
         import fcntl  # Windows has none, and never gets here.
 
+        self._forks_before = _forks.count
         self._registration = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         weakref.finalize(self, self._registration.close)
         self._registration.settimeout(_REGISTRATION_SECONDS)
@@ -45,13 +46,16 @@ class Region:
                 raise OSError(answer[1:].decode() or "the server takes no region from this process")
             self.memory = mmap.mmap(file.fileno(), size)
         self._handle = answer[1:]
-        self._owner = os.getpid()
 
-    def is_usable(self) -> bool:
-        """Not once the server has hung up, nor after a fork, when two processes would write it."""
+    def is_registered(self) -> bool:
+        """False once the server has hung up."""
         events = select.poll()
         events.register(self._registration, select.POLLIN)
-        return self._owner == os.getpid() and not events.poll(0)
+        return not events.poll(0)
+
+    def is_reusable(self) -> bool:
+        """Not after a fork, since the other process may still hold an array in it, or reuse it."""
+        return self._forks_before == _forks.count and self.is_registered()
 
     def range(self, offset: int, size: int) -> dict[str, object]:
         return {"region": self._handle, "offset": offset, "size": size}
@@ -66,10 +70,11 @@ class RegionPool:
 
     def __init__(self, address: str) -> None:
         self._companion = address.removeprefix("unix:").removeprefix("//") + ".shm"
-        # Reentrant, because collecting an array gives its region back at any moment.
-        self._lock = threading.RLock()
+        # It is reentrant, as collecting an array gives its region back at any moment.
+        self._lock = _forks.lock
         self._idle: list[Region] = []
         self._lent: weakref.WeakSet[Region] = weakref.WeakSet()
+        _forks.in_each_child(self.clear)
 
     def take(self, size: int) -> Region:
         """Raises UnavailableError if the server takes no such region now."""
@@ -77,7 +82,7 @@ class RegionPool:
             for region in list(self._idle):
                 if size <= len(region.memory) <= 2 * size and region in self._idle:
                     self._idle.remove(region)
-                    if region.is_usable():
+                    if region.is_reusable():
                         return region
         try:
             return Region(self._companion, size)
@@ -89,6 +94,8 @@ class RegionPool:
 
     def give_back(self, region: Region) -> None:
         """Only if no failed call has used it, since the server may still be writing for that."""
+        if not region.is_reusable():
+            return
         with self._lock:
             self._idle.append(region)
             del self._idle[:-_MOST_IDLE_REGIONS]
@@ -108,7 +115,7 @@ class RegionPool:
         with self._lock:
             regions = list(self._lent)
         for region in regions:
-            if (offset := region.offset_of(data)) is not None and region.is_usable():
+            if (offset := region.offset_of(data)) is not None and region.is_registered():
                 return region.range(offset, len(data))
         return None
 

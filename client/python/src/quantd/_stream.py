@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from quantd._arrays import Wire
+from quantd._arrays import Wire, beside, note_result
 from quantd._connection import StartRun
 from quantd._errors import error_for
 from quantd._protocol import RunRequest, RunResponse, encode_request
@@ -33,7 +33,7 @@ def _requests(
 def run_stream(
     start: StartRun, call: Any, inputs: Mapping[str, Wire], like: Any, regions: RegionPool | None
 ) -> list[Any]:
-    """Returns the outputs in the operator's order, on the host, in `like`'s library."""
+    """Returns the outputs in the operator's order, in `like`'s library and on its device."""
     chosen: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
     transfer = None
     replies = start(_requests(call, inputs, chosen))
@@ -57,4 +57,7 @@ def run_stream(
             transfer.stop()
     if transfer is None:
         raise error_for("INTERNAL", "the server broke the protocol: it sent no plan")
-    return transfer.finish()
+    return [
+        note_result(beside(output, like), spec.dtype)
+        for output, spec in zip(transfer.finish(), transfer.plan.outputs, strict=True)
+    ]

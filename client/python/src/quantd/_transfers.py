@@ -27,7 +27,7 @@ class Transfer:
     """Moves every byte in messages. Only `requests` runs on a thread of gRPC's."""
 
     def __init__(self, plan: Any, inputs: Mapping[str, Wire], like: Any) -> None:
-        self._plan = plan
+        self.plan = plan
         self._inputs = inputs
         self._like = like
         self._chunk_bytes = dict.fromkeys(inputs, CHUNK_BYTES)
@@ -43,7 +43,7 @@ class Transfer:
     def requests(self) -> Iterator[bytes]:
         """In the order that lets the server hold the least: the sliced inputs last, and in step."""
         starts = sorted(
-            (name in self._plan.sliced_inputs, start / len(wire.data), name, start)
+            (name in self.plan.sliced_inputs, start / len(wire.data), name, start)
             for name, wire in self._inputs.items()
             for start in range(0, len(wire.data), self._chunk_bytes[name])
         )

@@ -94,7 +94,7 @@ def npu_quantize(
 
 class _Cast(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, x: Tensor, dtype: str, input_dtype: str | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, dtype: str, input_dtype: str) -> Tensor:
         ctx.input_dtype = x.dtype
         return _as_torch_npu(default_client().dtype_cast(x, dtype=dtype, input_dtype=input_dtype))
 
@@ -105,7 +105,7 @@ class _Cast(torch.autograd.Function):  # type: ignore[misc]
 
 
 def npu_dtype_cast(input: Tensor, dtype: DType, input_dtype: DType | None = None) -> Tensor:
-    read_as = None if input_dtype is None else _name("input_dtype", input_dtype)
+    read_as = _name("input_dtype", input.dtype if input_dtype is None else input_dtype)
     return _Cast.apply(input, _name("dtype", dtype), read_as)
 
 
