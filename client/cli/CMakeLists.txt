@@ -16,8 +16,8 @@ list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc" OUTPUT_VARIABLE command_s
 list(JOIN commands "," command_names)
 
 quantd_library(quantd_cli
-  SOURCES arguments.cc connection.cc inputs.cc json.cc literal.cc op_schema.cc operands.cc
-          progress_bar.cc quantctl.cc table.cc ${command_sources}
+  SOURCES arguments.cc connection.cc inputs.cc json.cc literal.cc on_interrupt.cc op_schema.cc
+          operands.cc progress_bar.cc quantctl.cc table.cc ${command_sources}
   LINKS quantd_files quantd_proto quantd_client quantd_server)
 target_link_libraries(quantd_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(quantctl.cc PROPERTIES COMPILE_DEFINITIONS

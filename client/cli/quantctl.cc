@@ -1,5 +1,6 @@
 #include "client/cli/quantctl.h"
 
+#include <new>
 #include <utility>
 
 #include "base/errors.h"
@@ -123,7 +124,12 @@ bool BlamesTheRequest(const absl::Status& status) {
 }  // namespace
 
 int RunQuantctl(std::vector<std::string> words, const Console& console) {
-  absl::Status status = Dispatch(std::move(words), console);
+  absl::Status status;
+  try {
+    status = Dispatch(std::move(words), console);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory; raise the process's limit");
+  }
   if (!console.out.flush()) status.Update(absl::InternalError("cannot write to standard output"));
   if (status.ok()) return kExitDone;
   console.Say(status.message());

@@ -1,6 +1,6 @@
 // A safetensors file, which must survive being written and read again. An input that starts with a
 // brace is a header, a zero byte and the data, so that a mutation need not mend the header's
-// length.
+// length. One that starts with a star is such an input with a part of it repeated many times.
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -19,8 +19,22 @@ const cli::TempDirectory& Folder() {
   return folder;
 }
 
-std::string FileOf(absl::string_view input) {
-  if (!absl::StartsWith(input, "{")) return std::string(input);
+// Repeats what lies between the first two stars after the start, up to 8 MiB, which makes the large
+// and deeply nested headers that mutation would never reach.
+std::string Inflated(absl::string_view input) {
+  const std::vector<absl::string_view> parts =
+      absl::StrSplit(input.substr(2), absl::MaxSplits('*', 2));
+  if (parts.size() < 3 || parts[1].empty()) return std::string(input.substr(2));
+  std::string text(parts[0]);
+  const size_t size = size_t{1} << static_cast<uint8_t>(input[1]) % 24;
+  while (text.size() < size) absl::StrAppend(&text, parts[1]);
+  return absl::StrCat(text, parts[2]);
+}
+
+std::string FileOf(absl::string_view given) {
+  const std::string input =
+      given.size() > 2 && given[0] == '*' ? Inflated(given) : std::string(given);
+  if (!absl::StartsWith(input, "{")) return input;
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(input, absl::MaxSplits('\0', 1));
   return cli::Safetensors(parts.first, parts.second);
@@ -71,6 +85,9 @@ std::vector<std::string> Seeds() {
     seeds.push_back(file.insert(file.rfind('}') + 1, 1, '\0').substr(sizeof(uint64_t)));
     std::erase(seeds.back(), ' ');  // The header's padding.
   }
+  const std::string entry = R"({"t":{"dtype":"U8","shape":[0],"data_offsets":[0,0],"x":)";
+  seeds.push_back("*\x10" + entry + "[*0,*0]}}");
+  seeds.push_back("*\x10" + entry + "[*[{}],*[]]}}");
   return seeds;
 }
 

@@ -1,39 +1,20 @@
 #pragma once
 
-#include <memory>
 #include <string>
-#include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
-namespace re2 {
-class RE2;
-}
-
 namespace quantd::cli {
 
-// The values of --ignore. Each is some whole parts of a module's name, such as "down_proj" or
-// "layers.0", or "re:" and a regular expression that is anchored at the start.
-class IgnorePatterns {
- public:
-  static absl::StatusOr<IgnorePatterns> Parse(absl::Span<const std::string> texts);
+using ModuleSet = absl::flat_hash_set<std::string>;
 
-  bool Matches(absl::string_view module) const;
-
-  // Fails for a pattern that matches none of `modules`, which is likely a slip.
-  absl::Status CheckEachMatches(absl::Span<const absl::string_view> modules) const;
-
- private:
-  struct Pattern {
-    bool Matches(absl::string_view module) const;
-
-    std::string text;
-    std::shared_ptr<const re2::RE2> regex;
-  };
-
-  std::vector<Pattern> patterns_;
-};
+// Returns those of `modules` that a value of --ignore matches. Each value is some whole parts of a
+// module's name, such as "down_proj" or "layers.0", or "re:" and a regular expression that is
+// anchored at the start. It fails for one that matches nothing, which is likely a slip.
+absl::StatusOr<ModuleSet> MatchIgnorePatterns(absl::Span<const std::string> patterns,
+                                              const ModuleSet& modules);
 
 }  // namespace quantd::cli

@@ -19,7 +19,9 @@ namespace {
 using Value = nlohmann::ordered_json;
 
 constexpr int64_t kLargestFile = 256 * kMiB;
+constexpr int64_t kMostValues = 2'000'000;
 constexpr int kDeepest = 100;
+constexpr int kIndent = 2;
 
 // While they are in the tree, NaN and the infinities are strings that start with this noncharacter.
 constexpr absl::string_view kDisguise = "\uFDD0";
@@ -45,13 +47,17 @@ absl::StatusOr<std::string> DisguiseNonFinite(const std::string& text) {
   return result.append(copied, text.data() + text.size());
 }
 
-// Appends members without the search for each key that makes ordered_json's own parser quadratic,
-// since an index has up to a few hundred thousand.
+absl::Status TooManyValues() {
+  return Invalid("it has over %d values, the limit for JSON; check that it is the right file",
+                 kMostValues);
+}
+
+// Gathers an object's members apart from it. In ordered_json's own parser, each new key is searched
+// for and makes the earlier values be copied, and an index has up to a few hundred thousand.
 class Builder final : public Value::json_sax_t {
  public:
-  explicit Builder(Value& root) : slot_(&root) {}
-
-  const std::string& error() const { return error_; }
+  Value& root() { return root_; }
+  const absl::Status& failure() const { return failure_; }
 
   bool null() override { return Put(nullptr); }
   bool boolean(bool value) override { return Put(value); }
@@ -67,54 +73,82 @@ class Builder final : public Value::json_sax_t {
 
   // As in Python, a repeated key keeps its first place and takes its last value.
   bool key(std::string& name) override {
-    Value::object_t::Container& members = open_.back().value->get_ref<Value::object_t&>();
-    const auto [place, is_new] = open_.back().places.emplace(name, members.size());
-    if (is_new) members.emplace_back(name, nullptr);
-    slot_ = &members[place->second].second;
+    Container& object = open_.back();
+    object.latest = object.places.emplace(name, object.members.size()).first->second;
+    if (object.latest == object.members.size()) object.members.emplace_back(name, nullptr);
     return true;
   }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const Value::exception& error) override {
     const absl::string_view what = error.what();
-    error_ = Printable(what.substr(what.find(' ') + 1, 200));  // Without the exception's number.
+    failure_ = Invalid("it is not JSON in UTF-8 (%s); mend it, or download it again",
+                       Printable(what.substr(what.find(' ') + 1, 200)));  // Without its number.
     return false;
   }
 
  private:
   struct Container {
-    Value* value;
+    Value value;
+    // For an object.
+    std::vector<std::pair<std::string, Value>> members;
     std::map<std::string, size_t> places;
+    size_t latest = 0;
   };
 
   bool Put(Value value) {
-    if (!open_.empty() && open_.back().value->is_array()) {
-      slot_ = &open_.back().value->emplace_back();
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (Container& parent = open_.back(); parent.value.is_array()) {
+      parent.value.push_back(std::move(value));
+    } else {
+      parent.members[parent.latest].second = std::move(value);
     }
-    *slot_ = std::move(value);
-    return true;
+    if (++values_ <= kMostValues) return true;
+    failure_ = TooManyValues();
+    return false;
   }
 
   bool Open(Value container) {
-    Put(std::move(container));
-    open_.push_back({slot_});
+    open_.push_back({std::move(container)});
     return true;
   }
 
   bool Close() {
+    Container closed = std::move(open_.back());
     open_.pop_back();
-    return true;
+    if (closed.value.is_object()) {
+      Value::object_t::Container& members = closed.value.get_ref<Value::object_t&>();
+      members.reserve(closed.members.size());
+      for (auto& [name, value] : closed.members)
+        members.emplace_back(std::move(name), std::move(value));
+    }
+    return Put(std::move(closed.value));
   }
 
-  Value* slot_;
+  Value root_;
   std::vector<Container> open_;
-  std::string error_;
+  int64_t values_ = 0;
+  absl::Status failure_;
 };
 
 absl::Status Parse(const std::string& text, Value& value) {
-  Builder builder(value);
-  if (Value::sax_parse(text, &builder)) return absl::OkStatus();
-  return Invalid("it is not JSON in UTF-8 (%s); mend it, or download it again", builder.error());
+  Builder builder;
+  if (!Value::sax_parse(text, &builder)) return builder.failure();
+  value = std::move(builder.root());
+  return absl::OkStatus();
+}
+
+struct Extent {
+  int64_t values = 0;
+  int64_t indentation = 0;  // The bytes of it, with a value on each line.
+};
+
+void Measure(const Value& value, int depth, Extent& extent) {
+  ++extent.values;
+  extent.indentation += (value.is_structured() ? 2 : 1) * depth * kIndent;
+  if (!value.is_structured()) return;
+  for (const Value& member : value) Measure(member, depth + 1, extent);
 }
 
 std::vector<std::string> Keys(const std::string& path) {
@@ -181,23 +215,34 @@ std::optional<std::map<std::string, std::string>> JsonObject::StringsAt(
   return strings;
 }
 
-void JsonObject::Set(const std::string& path, const Json& value) {
+absl::Status JsonObject::Set(const std::string& path, const Json& value) {
   Value* slot = &tree_->root;
   for (const std::string& key : Keys(path)) {
     if (!slot->is_object()) *slot = Value::object();
     slot = &(*slot)[key];
   }
-  Parse(value.text(), *slot).IgnoreError();  // A Json is well formed.
+  return Parse(value.text(), *slot);
 }
 
 void JsonObject::Erase(const std::string& key) { tree_->root.erase(key); }
 
-std::string JsonObject::ToString() const {
+absl::StatusOr<std::string> JsonObject::ToString() const {
+  Extent extent;
+  Measure(tree_->root, 0, extent);
+  if (extent.values > kMostValues) return TooManyValues();
+  std::string text = tree_->root.dump(-1, ' ', /*ensure_ascii=*/true);
+  // Many small values deep down would be dwarfed by their indentation.
+  if (extent.indentation <= 2 * std::ssize(text) + kKiB)
+    text = tree_->root.dump(kIndent, ' ', /*ensure_ascii=*/true);
+  if (std::ssize(text) >= kLargestFile) {
+    return Invalid("it would have %s, over the limit of %s for JSON; shorten its names",
+                   FormatBytes(std::ssize(text)), FormatBytes(kLargestFile));
+  }
   std::vector<std::pair<std::string, std::string>> disguises;
   for (const char* word : {"NaN", "Infinity", "-Infinity"}) {
     disguises.emplace_back(absl::StrCat("\"\\ufdd0", word, "\""), word);
   }
-  return absl::StrReplaceAll(tree_->root.dump(2, ' ', /*ensure_ascii=*/true), disguises) + "\n";
+  return absl::StrReplaceAll(text, disguises) + "\n";
 }
 
 }  // namespace quantd::cli

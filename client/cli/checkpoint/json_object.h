@@ -30,11 +30,12 @@ class JsonObject {
   std::optional<std::map<std::string, std::string>> StringsAt(const std::string& path) const;
 
   // Whatever lies on the way and is no object becomes one.
-  void Set(const std::string& path, const Json& value);
+  absl::Status Set(const std::string& path, const Json& value);
   void Erase(const std::string& key);
 
-  // Indented, as Python writes it.
-  std::string ToString() const;
+  // Indented as Python writes it, unless that would multiply its size. Fails if Read would refuse
+  // it.
+  absl::StatusOr<std::string> ToString() const;
 
  private:
   struct Tree;

@@ -6,6 +6,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
 #include "client/cli/checkpoint/experts.h"
 #include "client/cli/checkpoint/layer_rules.h"
 #include "client/cli/checkpoint/names.h"
@@ -83,7 +85,7 @@ Json QuantizationConfig(const CheckpointPlan& plan) {
 
 // ModelSlim
 
-std::string Description(const CheckpointPlan& plan) {
+absl::StatusOr<std::string> Description(const CheckpointPlan& plan) {
   constexpr char kUnquantized[] = "FLOAT";
   const std::string label(plan.scheme.name);
   // The loader looks up each of its layers, even one that the files lack, such as a tied head.
@@ -109,13 +111,13 @@ std::string Description(const CheckpointPlan& plan) {
                            {"optional", Json::Object({})}};
   members.insert(members.end(), labels.begin(), labels.end());
   JsonObject description;
-  description.Set("", Json::Object(members));
+  QUANTD_RETURN_IF_ERROR(description.Set("", Json::Object(members)));
   return description.ToString();
 }
 
 // Both
 
-std::string Index(const Model& model, const CheckpointPlan& plan) {
+absl::StatusOr<std::string> Index(const Model& model, const CheckpointPlan& plan) {
   Json::Members weight_map;
   int64_t total_size = 0;
   for (const Step& step : plan.steps) {
@@ -126,30 +128,41 @@ std::string Index(const Model& model, const CheckpointPlan& plan) {
     }
   }
   JsonObject index = model.index;
-  index.Set("/metadata/total_size", total_size);
-  index.Set("/weight_map", Json::Object(weight_map));
+  QUANTD_RETURN_IF_ERROR(index.Set("/metadata/total_size", total_size));
+  QUANTD_RETURN_IF_ERROR(index.Set("/weight_map", Json::Object(weight_map)));
   return index.ToString();
+}
+
+absl::StatusOr<std::string> Config(const Model& model, const CheckpointPlan& plan) {
+  JsonObject config = model.config;
+  config.Erase("transformers_weights");  // The new files have the usual names.
+  if (plan.scheme.layout == Layout::kModelSlim) {
+    config.Erase("quantization_config");
+  } else {
+    QUANTD_RETURN_IF_ERROR(config.Set("/quantization_config", QuantizationConfig(plan)));
+  }
+  if (plan.scheme.decodes_only_to_bfloat16) {  // The rest of the model must load as that too.
+    QUANTD_RETURN_IF_ERROR(config.Set("/dtype", "bfloat16"));
+    if (config.Has("/torch_dtype")) QUANTD_RETURN_IF_ERROR(config.Set("/torch_dtype", "bfloat16"));
+  }
+  return config.ToString();
 }
 
 }  // namespace
 
-std::map<std::string, std::string> Manifests(const Model& model, const CheckpointPlan& plan) {
-  const Layout layout = plan.scheme.layout;
+absl::StatusOr<std::map<std::string, std::string>> Manifests(const Model& model,
+                                                             const CheckpointPlan& plan) {
   std::map<std::string, std::string> files;
-  JsonObject config = model.config;
-  config.Erase("transformers_weights");  // The new files have the usual names.
-  if (layout == Layout::kModelSlim) {
-    config.Erase("quantization_config");
-    files[kModelSlimDescriptionFile] = Description(plan);
-  } else {
-    config.Set("/quantization_config", QuantizationConfig(plan));
-  }
-  if (plan.scheme.decodes_only_to_bfloat16) {  // The rest of the model must load as that too.
-    config.Set("/dtype", "bfloat16");
-    if (config.Has("/torch_dtype")) config.Set("/torch_dtype", "bfloat16");
-  }
-  files[kConfigFile] = config.ToString();
-  if (model.shards.size() > 1) files[IndexFileName(layout)] = Index(model, plan);
+  const auto add = [&files](const std::string& name, absl::StatusOr<std::string> text) {
+    if (text.ok()) files[name] = *std::move(text);
+    return WithContext("the new " + name, text.status());
+  };
+  const Layout layout = plan.scheme.layout;
+  QUANTD_RETURN_IF_ERROR(add(kConfigFile, Config(model, plan)));
+  if (layout == Layout::kModelSlim)
+    QUANTD_RETURN_IF_ERROR(add(kModelSlimDescriptionFile, Description(plan)));
+  if (model.shards.size() > 1)
+    QUANTD_RETURN_IF_ERROR(add(IndexFileName(layout), Index(model, plan)));
   return files;
 }
 

@@ -10,6 +10,7 @@
 namespace quantd::cli {
 
 // The text of config.json, the index and ModelSlim's description, by file name.
-std::map<std::string, std::string> Manifests(const Model& model, const CheckpointPlan& plan);
+absl::StatusOr<std::map<std::string, std::string>> Manifests(const Model& model,
+                                                             const CheckpointPlan& plan);
 
 }  // namespace quantd::cli

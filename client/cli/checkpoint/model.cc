@@ -35,6 +35,7 @@ absl::Status AddShard(const std::string& name, Model& model) {
   if (shard.format != "safetensors") {
     return Invalid("%s is no safetensors file; download it again", Quote(shard.file->path()));
   }
+  shard.file = shard.file->Closed();
   for (const StoredTensor& stored : shard.tensors) {
     if (!stored.dtype) {
       return Invalid("tensor %s is %s, a dtype that Quantd lacks; start from the unquantized model",

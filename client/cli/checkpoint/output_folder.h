@@ -2,45 +2,56 @@
 
 #include <filesystem>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/cli/checkpoint/model.h"
-#include "client/cli/files/file.h"
+#include "base/descriptor.h"
+#include "client/cli/files/output_file.h"
 
 namespace quantd::cli {
 
-// Fails if `path` holds any file of `source`, or if it is not empty. With `overwrite` it may hold
-// another model. Writes nothing.
-absl::Status CheckDestination(const std::string& path, const Model& source, bool overwrite);
-
-// A model's folder in the making. Files gather in a hidden folder within it, which also works where
-// it is a mount point. No loader takes it for a model until config.json arrives, last.
+// A model's folder in the making. New files gather in a hidden folder within it, which also works
+// where it is a mount point, and then all take the place of the old ones at one moment. Whenever
+// the process ends, the folder reads as it did before or as it should afterwards. Thread-safe.
 class OutputFolder {
  public:
-  static absl::StatusOr<std::unique_ptr<OutputFolder>> Create(const std::string& path,
-                                                              const Model& source, bool overwrite);
+  // Makes and locks the folder, and tidies up after a run that was killed.
+  static absl::StatusOr<std::unique_ptr<OutputFolder>> Open(const std::string& path);
 
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
-  // Removes whatever was not published.
-  ~OutputFolder();
+  ~OutputFolder() { Abandon(); }
 
-  // Returns where to write the file `name`, whose folder now exists.
-  absl::StatusOr<std::string> Stage(const std::string& name) const;
+  // `name` is relative to the folder. The file must be committed before Publish.
+  absl::StatusOr<std::unique_ptr<OutputFile>> Stage(const std::string& name, int64_t size,
+                                                    const Readers& readers);
 
-  // Replaces the folder's visible files with the staged ones. Other folders within it stay.
-  absl::Status Publish();
+  // Puts the staged files in place and removes the `replaced` ones. It touches no other file, and
+  // fails if one is in the way.
+  absl::Status Publish(const std::set<std::string>& replaced);
+
+  // Removes whatever was not published, and makes further calls fail.
+  void Abandon();
 
  private:
   explicit OutputFolder(const std::string& path);
 
-  absl::Status Sync() const;
+  absl::Status PrepareSwap();
+  absl::Status Swap(const std::set<std::string>& replaced);
+  absl::Status SetAside(const std::string& name) const;
+  absl::Status Redirect(const std::string& name) const;
+  absl::StatusOr<bool> IsRedirected(const std::string& name) const;
+  absl::Status Settle() const;
 
-  std::filesystem::path path_;
-  std::filesystem::path staging_;
+  const std::filesystem::path path_;
+  const std::filesystem::path staging_;
+  const std::filesystem::path swap_;
   bool made_path_ = false;
-  std::unique_ptr<File> lock_;  // The folder itself. Set once no other run is writing to it.
+  bool has_links_ = false;  // Whether the file system has symbolic ones.
+  std::mutex mutex_;
+  Descriptor lock_;  // The folder itself, while this object may write to it.
 };
 
 }  // namespace quantd::cli

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "client/cli/checkpoint/architectures.h"
 #include "client/cli/checkpoint/experts.h"
+#include "client/cli/checkpoint/ignore_patterns.h"
 #include "client/cli/checkpoint/layer_rules.h"
 #include "client/cli/checkpoint/names.h"
 
@@ -44,20 +45,18 @@ absl::Status CheckNotQuantized(const Model& model) {
   return absl::OkStatus();
 }
 
-absl::Status CheckPatterns(const Model& model, const IgnorePatterns& ignore) {
-  std::vector<absl::string_view> modules = {"lm_head"};  // A tied one is not in the files.
-  for (const auto& [name, tensor] : model.tensors) modules.push_back(ParentOf(name));
-  return ignore.CheckEachMatches(modules);
+void AddModules(const ModelTensors& tensors, ModuleSet& modules) {
+  for (const auto& [name, tensor] : tensors) modules.emplace(ParentOf(name));
 }
 
 // Returns the model's tensors, with the stacks of experts that are to be quantized split up.
 absl::StatusOr<ModelTensors> WithExpertsSplit(const Model& model, const Scheme& scheme,
-                                              const IgnorePatterns& ignore) {
+                                              const ModuleSet& ignored) {
   ModelTensors tensors = model.tensors;
   for (const auto& [name, tensor] : model.tensors) {
     const absl::string_view experts = ParentOf(name);
     if (!IsExpertStack(name, tensor.spec) || !tensors.contains(name)) continue;
-    if (ignore.Matches(experts) || WhyLeftAlone(experts)) continue;
+    if (ignored.contains(experts) || WhyLeftAlone(experts)) continue;
     absl::StatusOr<ModelTensors> split = SplitExperts(tensors, experts);
     const absl::Status status = split.ok() ? CheckLoadsSplitExperts(model) : split.status();
     if (!status.ok()) {
@@ -85,8 +84,8 @@ bool HasConv1D(const ModelTensors& tensors) {
 
 class Planner {
  public:
-  Planner(const ModelTensors& tensors, const Scheme& scheme, const IgnorePatterns& ignore)
-      : tensors_(tensors), scheme_(scheme), ignore_(ignore), has_conv1d_(HasConv1D(tensors)) {
+  Planner(const ModelTensors& tensors, const Scheme& scheme, const ModuleSet& ignored)
+      : tensors_(tensors), scheme_(scheme), ignored_(ignored), has_conv1d_(HasConv1D(tensors)) {
     for (const auto& [name, tensor] : tensors) {
       if (IsMatrixWeight(name, tensor.spec)) fusions_[FusionKey(ParentOf(name))].push_back(name);
     }
@@ -125,7 +124,7 @@ class Planner {
     const TensorSpec& spec = tensors_.find(name)->second.spec;
     if (const auto reason = WhyLeftAlone(module)) return std::string(*reason);
     if (has_conv1d_ && HasConv1DName(module)) return "Conv1D, which no loader quantizes";
-    if (ignore_.Matches(module)) return std::string(kIgnored);
+    if (ignored_.contains(module)) return std::string(kIgnored);
     if (!IsFloatInput(spec.dtype)) return NameOf(spec.dtype);
     return WhyNotFit(scheme_, spec.shape, fused);
   }
@@ -155,7 +154,7 @@ class Planner {
 
   const ModelTensors& tensors_;
   const Scheme& scheme_;
-  const IgnorePatterns& ignore_;
+  const ModuleSet& ignored_;
   bool has_conv1d_;
   std::map<std::string, std::vector<absl::string_view>> fusions_;
 };
@@ -178,12 +177,18 @@ absl::Status CheckAnyQuantized(const Model& model, const CheckpointPlan& plan) {
 }  // namespace
 
 absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
-                                              const IgnorePatterns& ignore) {
+                                              absl::Span<const std::string> ignore) {
   QUANTD_RETURN_IF_ERROR(CheckNotQuantized(model));
   if (scheme.layout == Layout::kCompressedTensors) QUANTD_RETURN_IF_ERROR(CheckArchitecture(model));
-  QUANTD_RETURN_IF_ERROR(CheckPatterns(model, ignore));
-  QUANTD_ASSIGN_OR_RETURN(const ModelTensors tensors, WithExpertsSplit(model, scheme, ignore));
-  CheckpointPlan plan = {scheme, Planner(tensors, scheme, ignore).Steps()};
+  ModuleSet modules = {"lm_head"};  // A tied one is not in the files.
+  AddModules(model.tensors, modules);
+  QUANTD_ASSIGN_OR_RETURN(ModuleSet ignored, MatchIgnorePatterns(ignore, modules));
+  QUANTD_ASSIGN_OR_RETURN(const ModelTensors tensors, WithExpertsSplit(model, scheme, ignored));
+  if (tensors.size() != model.tensors.size()) {  // The experts are modules of their own now.
+    AddModules(tensors, modules);
+    QUANTD_ASSIGN_OR_RETURN(ignored, MatchIgnorePatterns(ignore, modules));
+  }
+  CheckpointPlan plan = {scheme, Planner(tensors, scheme, ignored).Steps()};
   QUANTD_RETURN_IF_ERROR(CheckAnyQuantized(model, plan));
   return plan;
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/checkpoint/ignore_patterns.h"
+#include "absl/types/span.h"
 #include "client/cli/checkpoint/model.h"
 #include "client/cli/checkpoint/scheme.h"
 
@@ -32,7 +32,8 @@ struct CheckpointPlan {
 };
 
 // Fails if the model is quantized already, or if the result would be useless or load wrongly.
+// `ignore` has the values of --ignore.
 absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
-                                              const IgnorePatterns& ignore);
+                                              absl::Span<const std::string> ignore);
 
 }  // namespace quantd::cli

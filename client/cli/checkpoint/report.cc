@@ -87,8 +87,23 @@ std::string CountLines(const CheckpointPlan& plan) {
   return lines;
 }
 
-std::string FileLine(absl::string_view label, const std::vector<std::string>& names) {
-  return names.empty() ? "" : absl::StrCat(label, Printable(absl::StrJoin(names, ", ")), "\n");
+template <class Names>
+std::string FileLine(absl::string_view label, const Names& names) {
+  constexpr size_t kMostNames = 40;
+  if (names.empty()) return "";
+  const size_t shown = std::min(names.size(), kMostNames);
+  const std::string rest = absl::StrCat(", and ", names.size() - shown, " more that --json lists");
+  return absl::StrCat(
+      label, Printable(absl::StrJoin(names.begin(), std::next(names.begin(), shown), ", ")),
+      shown < names.size() ? rest : "", "\n");
+}
+
+std::vector<std::string> CarriedNames(const CheckpointReport& report) {
+  std::vector<std::string> names;
+  for (const auto& [name, role] : report.side_files.carried) {
+    if (!report.kept_in_destination.contains(name)) names.push_back(name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -103,8 +118,9 @@ Json CheckpointReport::ToJson() const {
                        {"bytes_after", totals.after + side_files.carried_bytes},
                        {"seconds", time ? absl::ToDoubleSeconds(*time) : Json()},
                        {"tensors", Json::ArrayOf(plan.steps, StepJson)},
-                       {"carried", Json::ArrayOf(side_files.carried)},
-                       {"left_behind", Json::ArrayOf(side_files.left_behind)}});
+                       {"carried", Json::ArrayOf(CarriedNames(*this))},
+                       {"left_behind", Json::ArrayOf(side_files.left_behind)},
+                       {"kept_in_destination", Json::ArrayOf(kept_in_destination)}});
 }
 
 std::string CheckpointReport::ToText() const {
@@ -112,8 +128,11 @@ std::string CheckpointReport::ToText() const {
   const int64_t before = totals.before + side_files.carried_bytes;
   const int64_t after = totals.after + side_files.carried_bytes;
   std::string text = time ? "" : ModuleTable(plan) + "\n";
-  absl::StrAppend(&text, CountLines(plan), time ? "" : FileLine("carried: ", side_files.carried),
-                  FileLine("left behind: ", side_files.left_behind));
+  absl::StrAppend(&text, CountLines(plan), time ? "" : FileLine("carried: ", CarriedNames(*this)),
+                  FileLine("left behind: ", side_files.left_behind),
+                  FileLine("of those, links to a private file or to another kind of file: ",
+                           side_files.stray_links),
+                  FileLine("the destination keeps its own: ", kept_in_destination));
   absl::StrAppendFormat(&text, "%s: %s to %s (%.0f%%)", Printable(destination), FormatBytes(before),
                         FormatBytes(after), 100.0 * after / before);
   if (!time) return text + "; nothing was written\n";

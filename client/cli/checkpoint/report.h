@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/time/time.h"
@@ -19,6 +20,7 @@ struct CheckpointReport {
   const CheckpointPlan& plan;
   const SideFiles& side_files;
   std::string destination;
+  std::set<std::string> kept_in_destination;
   std::optional<absl::Duration> time;  // Unset for a dry run.
 };
 

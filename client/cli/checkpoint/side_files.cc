@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <utility>
 
-#include "base/math.h"
 #include "base/status_macros.h"
 #include "client/cli/checkpoint/folders.h"
 
@@ -15,52 +15,51 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Several times the largest tokenizers.
-constexpr int64_t kLargestCarried = 128 * kMiB;
-
-bool HoldsWeights(const fs::path& path) {
-  static const RE2 weights(
-      R"(\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|ot|gguf|onnx|onnx_data|tflite|nemo|mlmodel))"
-      R"((\.index\.json)?$)");
-  return RE2::PartialMatch(path.filename().string(), weights);
-}
-
-// Adds `entry` of the model's folder, or the files in it.
-absl::Status Add(const fs::path& folder, const fs::path& entry, SideFiles& files) {
-  std::error_code ignored;
-  std::vector<fs::path> paths = {entry};
-  if (fs::is_directory(entry, ignored)) {
-    QUANTD_ASSIGN_OR_RETURN(paths, VisibleEntries(entry));
-  }
-  if (std::ranges::any_of(paths, HoldsWeights)) {
-    files.left_behind.push_back(entry.filename());
-    return absl::OkStatus();
-  }
-  for (const fs::path& path : paths) {
-    const std::string name = path.lexically_relative(folder);
-    if (fs::is_directory(path, ignored) || fs::is_other(path, ignored)) {
-      files.left_behind.push_back(name);
-      continue;
-    }
-    QUANTD_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(path));
-    const bool is_small = file->size() <= kLargestCarried;
-    (is_small ? files.carried : files.left_behind).push_back(name);
-    if (is_small) files.carried_bytes += file->size();
-  }
-  return absl::OkStatus();
+// Whether the bytes behind a model's file are that file's, and not those of a key, say, that a link
+// of that name leads to.
+absl::StatusOr<bool> IsWhatItsNameSays(const fs::path& folder, const std::string& name) {
+  // The caches of Hugging Face, git-annex and DVC name each file by its hash.
+  static const LazyRE2 hashed = {R"((/blobs/[^/]+|/[^/]*[0-9a-f]{30}[^/]*)$)"};
+  std::error_code error;
+  const fs::path real = fs::canonical(folder / name, error);
+  QUANTD_RETURN_IF_ERROR(FolderStatus("open", folder / name, error));
+  if (RE2::PartialMatch(real.string(), *hashed)) return true;
+  const bool is_same_kind = real.has_extension() && real.extension() == fs::path(name).extension();
+  if (!is_same_kind && real.filename() != fs::path(name).filename() && !RoleOfName(real.filename()))
+    return false;
+  QUANTD_ASSIGN_OR_RETURN(const bool is_inside, IsWithin(real, folder));
+  if (is_inside) return true;
+  // People put a model together from links to another's files, which are no secret.
+  const fs::perms permissions = fs::status(real, error).permissions();
+  QUANTD_RETURN_IF_ERROR(FolderStatus("open", folder / name, error));
+  return (permissions & fs::perms::others_read) != fs::perms::none;
 }
 
 }  // namespace
 
 absl::StatusOr<SideFiles> FindSideFiles(const Model& model) {
-  std::set<fs::path> rewritten = {kConfigFile, IndexFileName(model.layout)};
+  std::set<std::string> rewritten = {kConfigFile, IndexFileName(model.layout)};
   for (const Shard& shard : model.shards) rewritten.insert(fs::path(shard.file->path()).filename());
-  SideFiles files;
-  QUANTD_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, VisibleEntries(model.folder));
-  for (const fs::path& entry : entries) {
-    if (rewritten.contains(entry.filename())) continue;
-    QUANTD_RETURN_IF_ERROR(Add(model.folder, entry, files));
+  QUANTD_ASSIGN_OR_RETURN(FolderContents contents, SurveyFolder(model.folder));
+  SideFiles files = {.left_behind = std::move(contents.others)};
+  for (const auto& [name, role] : contents.model_files) {
+    if (role == Role::kWeights || rewritten.contains(name)) {
+      files.left_behind.push_back(name);
+      continue;
+    }
+    QUANTD_ASSIGN_OR_RETURN(const bool is_genuine, IsWhatItsNameSays(model.folder, name));
+    if (!is_genuine) {
+      files.left_behind.push_back(name);
+      files.stray_links.push_back(name);
+      continue;
+    }
+    QUANTD_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(fs::path(model.folder) / name));
+    files.carried[name] = role;
+    files.carried_bytes += file->size();
   }
+  std::erase_if(files.left_behind,
+                [&](const std::string& name) { return rewritten.contains(name); });
+  std::ranges::sort(files.left_behind);
   return files;
 }
 

@@ -1,24 +1,29 @@
-// The files of a model's folder other than its weights: the tokenizer, the licence, custom code.
+// The files that a quantized model takes over from its source: the tokenizer, the licence, its
+// code.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/checkpoint/model.h"
+#include "client/cli/checkpoint/model_files.h"
 
 namespace quantd::cli {
 
 // Paths are relative to the model's folder, and sorted.
 struct SideFiles {
-  std::vector<std::string> carried;
+  std::map<std::string, Role> carried;
   int64_t carried_bytes = 0;
-  // Weights in other formats, folders that hold some, and very large files.
+  // All else, since people publish the folder.
   std::vector<std::string> left_behind;
+  // Those among them that have the name of a model's file, but are links to some other file.
+  std::vector<std::string> stray_links;
 };
 
-// Hidden files, and those that the quantized checkpoint writes anew, are in neither list.
+// Hidden files, and those that the quantized checkpoint writes anew, are in no list.
 absl::StatusOr<SideFiles> FindSideFiles(const Model& model);
 
 }  // namespace quantd::cli

@@ -1,18 +1,22 @@
 #include "client/cli/checkpoint/write.h"
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "base/errors.h"
+#include "base/math.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/checkpoint/band_codec.h"
 #include "client/cli/checkpoint/bytes.h"
+#include "client/cli/checkpoint/manifests.h"
 #include "client/cli/checkpoint/names.h"
 #include "client/cli/checkpoint/tasks.h"
+#include "client/cli/files/byte_source.h"
 #include "client/cli/files/output_file.h"
 #include "client/cli/files/safetensors.h"
 #include "tensor/buffer.h"
@@ -22,14 +26,23 @@ namespace {
 
 // What one task reads: much against the cost of a call, and little against the processor's cache.
 constexpr int64_t kTaskElements = int64_t{2} << 20;
+constexpr int64_t kCopiedAtOnce = 4 * kMiB;
+
+// A shard is flushed and closed as soon as its last task ends, so only a few are open at a time.
+struct OutputShard {
+  absl::Status EndTask() { return --tasks_left == 0 ? writer->Commit() : absl::OkStatus(); }
+
+  std::unique_ptr<SafetensorsWriter> writer;
+  std::atomic<int64_t> tasks_left = 1;  // One stands for those that are still being made.
+};
 
 // Where a step's outputs go.
 struct Target {
   absl::Status Write(size_t output, int64_t offset, const absl::Cord& bytes) const {
-    return writer->Write(first_output + output, offset, bytes);
+    return shard->writer->Write(first_output + output, offset, bytes);
   }
 
-  SafetensorsWriter* writer;
+  OutputShard* shard;
   size_t first_output;
 };
 
@@ -67,10 +80,12 @@ class ShardWriter {
     for (int64_t first = 0; first < spec.num_elements(); first += stride) {
       const int64_t count = std::min(stride, spec.num_elements() - first);
       const auto run = [this, &step, target, quantizes, first, count] {
-        return WithContext("tensor " + Quote(step.name), quantizes
-                                                             ? Quantize(step, target, first, count)
-                                                             : Copy(step, target, first, count));
+        const absl::Status status =
+            quantizes ? Quantize(step, target, first, count) : Copy(step, target, first, count);
+        return status.ok() ? target.shard->EndTask()
+                           : WithContext("tensor " + Quote(step.name), status);
       };
+      ++target.shard->tasks_left;
       tasks.push_back({BytesOf(spec.dtype, count), run});
     }
   }
@@ -112,62 +127,81 @@ class ShardWriter {
   const Operators& operators_;
 };
 
-absl::Status WriteFile(const OutputFolder& folder, const std::string& name,
-                       const std::string& bytes) {
-  QUANTD_ASSIGN_OR_RETURN(const std::string path, folder.Stage(name));
-  QUANTD_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path, bytes.size()));
-  QUANTD_RETURN_IF_ERROR(file->WriteAt(0, Borrow(bytes.data(), bytes.size())));
-  return file->Commit();
+// Makes the shard for `steps`, which are all of one source shard, and adds the tasks that fill it.
+absl::Status AddShard(std::vector<const Step*> steps, const Shard& source, const std::string& name,
+                      const ShardWriter& shard_writer, OutputFolder& folder, OutputShard& shard,
+                      std::vector<Task>& tasks) {
+  // In the order of the file, which the system can read ahead.
+  std::ranges::sort(steps, {}, [](const Step* step) { return step->source.offset; });
+  std::vector<NamedSpec> outputs;
+  for (const Step* step : steps) {
+    shard_writer.AddTasks(*step, {&shard, outputs.size()}, tasks);
+    outputs.insert(outputs.end(), step->outputs.begin(), step->outputs.end());
+  }
+  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(source.file->path()));
+  const auto open = [&](int64_t size) { return folder.Stage(name, size, readers); };
+  auto writer = SafetensorsWriter::Create(open, outputs, source.metadata);
+  if (!writer.ok()) return WithContext(name, writer.status());
+  shard.writer = *std::move(writer);
+  return shard.EndTask();
 }
 
-}  // namespace
-
-absl::Status WriteShards(const Model& model, const CheckpointPlan& plan, const Operators& operators,
-                         const OutputFolder& folder, ProgressBar& progress) {
-  const size_t shards = model.shards.size();
-  std::vector<std::vector<const Step*>> steps(shards);
+absl::Status StageShards(const Model& model, const CheckpointPlan& plan, const Operators& operators,
+                         OutputFolder& folder, ProgressBar& progress) {
+  const size_t count = model.shards.size();
+  std::vector<std::vector<const Step*>> steps(count);
   for (const Step& step : plan.steps) steps[step.source.shard].push_back(&step);
 
   // Every shard is made first, so that a disk without room for them all fails at once.
   const ShardWriter shard_writer(plan.scheme, operators);
-  std::vector<std::unique_ptr<SafetensorsWriter>> writers(shards);
+  std::vector<OutputShard> shards(count);
   std::vector<Task> tasks;
-  for (size_t i = 0; i < shards; ++i) {
-    // In the order of the file, which the system can read ahead.
-    std::ranges::sort(steps[i], {}, [](const Step* step) { return step->source.offset; });
-    std::vector<NamedSpec> outputs;
-    for (const Step* step : steps[i]) {
-      outputs.insert(outputs.end(), step->outputs.begin(), step->outputs.end());
-    }
-    QUANTD_ASSIGN_OR_RETURN(const std::string path,
-                            folder.Stage(ShardFileName(plan.scheme.layout, i, shards)));
-    QUANTD_ASSIGN_OR_RETURN(writers[i],
-                            SafetensorsWriter::Create(path, outputs, model.shards[i].metadata));
-    Target target = {writers[i].get(), 0};
-    for (const Step* step : steps[i]) {
-      shard_writer.AddTasks(*step, target, tasks);
-      target.first_output += step->outputs.size();
-    }
+  for (size_t i = 0; i < count; ++i) {
+    QUANTD_RETURN_IF_ERROR(AddShard(std::move(steps[i]), model.shards[i],
+                                    ShardFileName(plan.scheme.layout, i, count), shard_writer,
+                                    folder, shards[i], tasks));
   }
   QUANTD_RETURN_IF_ERROR(RunTasks(tasks, plan.scheme.name, progress));
   for (const Shard& shard : model.shards) QUANTD_RETURN_IF_ERROR(shard.file->CheckUnchanged());
-  for (const auto& writer : writers) QUANTD_RETURN_IF_ERROR(writer->Commit());
   return absl::OkStatus();
 }
 
-absl::Status CopyFiles(const Model& model, absl::Span<const std::string> names,
-                       const OutputFolder& folder) {
-  for (const std::string& name : names) {
-    QUANTD_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(model.folder + "/" + name));
-    QUANTD_ASSIGN_OR_RETURN(const std::string bytes, file->ReadText(0, file->size()));
-    QUANTD_RETURN_IF_ERROR(WriteFile(folder, name, bytes));
+absl::Status StageCopy(const std::string& path, const std::string& name, OutputFolder& folder) {
+  QUANTD_ASSIGN_OR_RETURN(const auto source, File::OpenForReading(path));
+  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(path));
+  QUANTD_ASSIGN_OR_RETURN(const auto copy, folder.Stage(name, source->size(), readers));
+  const ByteSource read = FileBytes(source, 0);
+  for (int64_t offset = 0; offset < source->size(); offset += kCopiedAtOnce) {
+    QUANTD_ASSIGN_OR_RETURN(const Buffer bytes,
+                            read(offset, std::min(kCopiedAtOnce, source->size() - offset)));
+    QUANTD_RETURN_IF_ERROR(copy->WriteAt(offset, bytes.Share()));
   }
+  QUANTD_RETURN_IF_ERROR(source->CheckUnchanged());
+  QUANTD_RETURN_IF_ERROR(copy->Commit());
+  MarkAsCopy(copy->path());
   return absl::OkStatus();
 }
 
-absl::Status WriteTexts(const std::map<std::string, std::string>& texts,
-                        const OutputFolder& folder) {
-  for (const auto& [name, text] : texts) QUANTD_RETURN_IF_ERROR(WriteFile(folder, name, text));
+}  // namespace
+
+absl::Status StageModel(const Model& model, const CheckpointPlan& plan, const Operators& operators,
+                        OutputFolder& folder, ProgressBar& progress) {
+  QUANTD_ASSIGN_OR_RETURN(const auto manifests, Manifests(model, plan));
+  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder + "/" + kConfigFile));
+  for (const auto& [name, text] : manifests) {
+    QUANTD_ASSIGN_OR_RETURN(const auto file, folder.Stage(name, std::ssize(text), readers));
+    QUANTD_RETURN_IF_ERROR(file->WriteAt(0, Borrow(text.data(), std::ssize(text))));
+    QUANTD_RETURN_IF_ERROR(file->Commit());
+  }
+  return StageShards(model, plan, operators, folder, progress);
+}
+
+absl::Status StageSideFiles(const Model& model, const SideFiles& side_files,
+                            const Destination& destination, OutputFolder& folder) {
+  for (const auto& [name, role] : side_files.carried) {
+    if (!destination.kept.contains(name))
+      QUANTD_RETURN_IF_ERROR(StageCopy(model.folder + "/" + name, name, folder));
+  }
   return absl::OkStatus();
 }
 

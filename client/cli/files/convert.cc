@@ -1,5 +1,6 @@
 #include "client/cli/files/convert.h"
 
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -57,8 +58,20 @@ ByteSource PackNibbles(ByteSource source, DType dtype) {
 }
 
 ByteSource NarrowFloats(ByteSource source) {
-  return MapValues<double, float>(std::move(source),
-                                  [](double x) { return static_cast<float>(x); });
+  const auto narrow = [](const uint8_t* in, int64_t first, int64_t count, uint8_t* out) {
+    for (int64_t i = 0; i < count; ++i) {
+      double wide = 0;
+      std::memcpy(&wide, in + i * sizeof(wide), sizeof(wide));
+      const auto value = static_cast<float>(wide);
+      if (std::isinf(value) && !std::isinf(wide)) {
+        return Invalid("element %d is %g, which does not fit float32; scale the values down",
+                       first + i, wide);
+      }
+      std::memcpy(out + i * sizeof(value), &value, sizeof(value));
+    }
+    return absl::OkStatus();
+  };
+  return MapUnits(std::move(source), sizeof(double), sizeof(float), narrow);
 }
 
 bool Holds(DType dtype, bool negative, uint64_t magnitude) {

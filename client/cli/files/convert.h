@@ -12,7 +12,7 @@ ByteSource SwapBytes(ByteSource source, int word_size);
 // Packs 4-bit codes that take a byte each. A read fails on a byte that is no such code.
 ByteSource PackNibbles(ByteSource source, DType dtype);
 
-// Rounds float64 values to float32.
+// Rounds float64 values to float32. A read fails on a finite value that would become infinite.
 ByteSource NarrowFloats(ByteSource source);
 
 // Converts between integer dtypes of 8 bits or more. A read fails on a value that does not fit.

@@ -57,6 +57,7 @@ absl::StatusOr<std::shared_ptr<const File>> File::OpenForReading(const std::stri
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return FileError("open", path);
   auto file = std::make_shared<const File>(descriptor, path);
+  if (file->opened_.st_mode == 0) return FileError("read", path);
   if (S_ISDIR(file->opened_.st_mode)) {
     return Invalid("%s is a directory; name a .safetensors or .npy file in it", Quote(path));
   }
@@ -78,7 +79,16 @@ File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(st
   fstat(descriptor_.get(), &opened_);
 }
 
+std::shared_ptr<const File> File::Closed() const {
+  return std::shared_ptr<const File>(new File(path_, opened_));
+}
+
 absl::Status File::ReadAt(int64_t offset, int64_t size, void* destination) const {
+  if (!descriptor_) {
+    QUANTD_ASSIGN_OR_RETURN(const auto reopened, OpenForReading(path_));
+    QUANTD_RETURN_IF_ERROR(CheckSameAs(reopened->opened_));
+    return reopened->ReadAt(offset, size, destination);
+  }
   for (int64_t done = 0; done < size;) {
     const ssize_t count = pread(descriptor_.get(), static_cast<char*>(destination) + done,
                                 size - done, offset + done);
@@ -120,8 +130,13 @@ bool File::IsAt(const std::string& path) const {
 
 absl::Status File::CheckUnchanged() const {
   struct stat now = {};
-  if (fstat(descriptor_.get(), &now) != 0) return FileError("read", path_);
-  const bool same = now.st_size == opened_.st_size &&
+  if ((descriptor_ ? fstat(descriptor_.get(), &now) : stat(path_.c_str(), &now)) != 0)
+    return FileError("read", path_);
+  return CheckSameAs(now);
+}
+
+absl::Status File::CheckSameAs(const struct stat& now) const {
+  const bool same = now.st_ino == opened_.st_ino && now.st_size == opened_.st_size &&
                     now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
                     now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec;
   return same ? absl::OkStatus() : ChangedError(path_);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -25,6 +26,10 @@ class File {
   // Takes over `descriptor`. `path` is what messages call the file.
   File(int descriptor, std::string path);
 
+  // The same file, but opened anew for each read: a model may have more shards than a process has
+  // descriptors. A read fails if the path no longer leads to the file as it was.
+  std::shared_ptr<const File> Closed() const;
+
   int descriptor() const { return descriptor_.get(); }
   const std::string& path() const { return path_; }
   // The size when it was opened.
@@ -41,6 +46,10 @@ class File {
   absl::Status CheckUnchanged() const;
 
  private:
+  File(std::string path, const struct stat& opened) : path_(std::move(path)), opened_(opened) {}
+
+  absl::Status CheckSameAs(const struct stat& now) const;
+
   Descriptor descriptor_;
   std::string path_;
   struct stat opened_ = {};

@@ -73,6 +73,21 @@ std::string DirectoryOf(const std::string& path) {
   return parent.empty() ? "." : parent.string();
 }
 
+absl::StatusOr<Readers> Readers::Of(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(path, error);
+  errno = error.value();
+  struct stat file = {};
+  struct stat folder = {};
+  if (error || stat(real.c_str(), &file) != 0 || stat(real.parent_path().c_str(), &folder) != 0)
+    return FileError("read", path);
+  const mode_t groups_search = folder.st_gid == file.st_gid ? S_IXGRP : S_IXOTH;
+  return Readers{
+      .group = file.st_gid,
+      .group_may = (file.st_mode & S_IRGRP) != 0 && (folder.st_mode & groups_search) != 0,
+      .others_may = (file.st_mode & S_IROTH) != 0 && (folder.st_mode & S_IXOTH) != 0};
+}
+
 OutputFile::OutputFile() = default;
 OutputFile::~OutputFile() = default;
 
@@ -106,13 +121,49 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   if (descriptor < 0) return FileError("create", path);
   output->file_ = std::make_unique<File>(descriptor, path);
   if (replaces) fchmod(descriptor, mode);  // Undoes the umask, where files have modes at all.
-  if (size > 0 && fallocate(descriptor, 0, 0, size) != 0 && errno != EOPNOTSUPP) {
-    return FileError(absl::StrCat("reserve ", FormatBytes(size), " for"), path);
-  }
+  QUANTD_RETURN_IF_ERROR(output->Reserve(size));
   return output;
 }
 
-absl::Status OutputFile::WriteAt(int64_t offset, const absl::Cord& bytes) const {
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::CreateInPlace(const std::string& path,
+                                                                      int64_t size,
+                                                                      const Readers& readers) {
+  const mode_t mode = 0600 | (readers.group_may ? 0060 : 0) | (readers.others_may ? 0006 : 0);
+  const int descriptor = open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+  if (descriptor < 0) return FileError("create", path);
+  std::unique_ptr<OutputFile> output(new OutputFile);
+  output->target_ = path;
+  output->is_in_place_ = true;
+  output->file_ = std::make_unique<File>(descriptor, path);
+  struct stat created = {};
+  if (fstat(descriptor, &created) != 0) return FileError("create", path);
+  // The new file's group may be another than the one that was trusted.
+  if (created.st_gid != readers.group && readers.group_may && !readers.others_may &&
+      fchmod(descriptor, created.st_mode & 0700) != 0) {
+    return FileError("protect", path);
+  }
+  QUANTD_RETURN_IF_ERROR(output->Reserve(size));
+  output->file_.reset();
+  return output;
+}
+
+absl::Status OutputFile::Reserve(int64_t size) const {
+  if (size == 0 || fallocate(file_->descriptor(), 0, 0, size) == 0 || errno == EOPNOTSUPP)
+    return absl::OkStatus();
+  return FileError(absl::StrCat("reserve ", FormatBytes(size), " for"), file_->path());
+}
+
+absl::Status OutputFile::EnsureOpen() {
+  const std::lock_guard lock(opening_);
+  if (file_ != nullptr) return absl::OkStatus();
+  const int descriptor = open(target_.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor < 0) return FileError("write", target_);
+  file_ = std::make_unique<File>(descriptor, target_);
+  return absl::OkStatus();
+}
+
+absl::Status OutputFile::WriteAt(int64_t offset, const absl::Cord& bytes) {
+  QUANTD_RETURN_IF_ERROR(EnsureOpen());
   QUANTD_RETURN_IF_ERROR(file_->WriteAt(offset, bytes));
   // Sets the disk to work now, so that Commit has little to wait for. Commit reports any error.
   if (std::cmp_greater_equal(bytes.size(), kEagerWriteBytes)) {
@@ -122,8 +173,13 @@ absl::Status OutputFile::WriteAt(int64_t offset, const absl::Cord& bytes) const 
 }
 
 absl::Status OutputFile::Commit() {
+  QUANTD_RETURN_IF_ERROR(EnsureOpen());
   // Some file systems report a full disk only here.
   if (fdatasync(file_->descriptor()) != 0) return FileError("write", file_->path());
+  if (is_in_place_) {
+    file_.reset();
+    return absl::OkStatus();
+  }
   if (hidden_ == nullptr) {
     const std::string self = absl::StrCat("/proc/self/fd/", file_->descriptor());
     const auto link_as = [&](const char* name) {

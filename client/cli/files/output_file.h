@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "absl/status/status.h"
@@ -10,6 +13,16 @@
 #include "client/cli/files/file.h"
 
 namespace quantd::cli {
+
+// Who may read a file beside its owner, so that what is made from it can be kept from all others.
+struct Readers {
+  // Follows links, and takes account of the folder that the file lies in.
+  static absl::StatusOr<Readers> Of(const std::string& path);
+
+  gid_t group = 0;
+  bool group_may = false;
+  bool others_may = false;
+};
 
 // A file that appears at its path whole, on Commit, or not at all. Until then whatever is at the
 // path stays as it is. A symbolic link at the path is followed.
@@ -27,12 +40,20 @@ class OutputFile {
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path, int64_t size,
                                                             Staging staging = Staging::kUnnamed);
 
+  // For a new file in a folder that is itself published whole or not at all. It has its name from
+  // the start, and holds a descriptor only from its first write until Commit.
+  static absl::StatusOr<std::unique_ptr<OutputFile>> CreateInPlace(const std::string& path,
+                                                                   int64_t size,
+                                                                   const Readers& readers);
+
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
+  const std::string& path() const { return target_; }
+
   // Thread-safe.
-  absl::Status WriteAt(int64_t offset, const absl::Cord& bytes) const;
+  absl::Status WriteAt(int64_t offset, const absl::Cord& bytes);
 
   // Flushes the bytes to the disk, and gives them their name.
   absl::Status Commit();
@@ -42,7 +63,12 @@ class OutputFile {
 
   OutputFile();
 
+  absl::Status Reserve(int64_t size) const;
+  absl::Status EnsureOpen();
+
   std::string target_;
+  bool is_in_place_ = false;
+  std::mutex opening_;
   std::unique_ptr<HiddenName> hidden_;
   std::unique_ptr<File> file_;
 };

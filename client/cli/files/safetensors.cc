@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "base/math.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "tensor/buffer.h"
 #include "tensor/parse_dtype.h"
 
 namespace quantd::cli {
@@ -22,6 +24,12 @@ using nlohmann::json;
 
 constexpr int64_t kLengthSize = sizeof(uint64_t);
 constexpr uint64_t kLongestHeader = 100'000'000;
+// A header needs three levels, but a tensor's entry may have fields that mean nothing here.
+constexpr int kDeepest = 16;
+// As in NumPy.
+constexpr size_t kMostDimensions = 64;
+// Of tensors, and of metadata entries.
+constexpr size_t kMostEntries = 1'000'000;
 constexpr char kMetadataKey[] = "__metadata__";
 constexpr char kNotePrefix[] = "quantd.dtype.";
 
@@ -58,31 +66,27 @@ int ElementsPerCarrier(DType dtype) { return BitsOf(CarrierOf(dtype)) / BitsOf(d
 
 absl::Status Damaged(absl::string_view fault) { return Invalid("%s; the file is damaged", fault); }
 
-// Returns entry[key] if it is a list of integers that are not negative.
-std::optional<Shape> SizesAt(const json& entry, const char* key) {
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array()) return std::nullopt;
-  Shape sizes;
-  for (const json& size : *list) {
-    if (!size.is_number_unsigned() || size.get<uint64_t>() > INT64_MAX / 2) return std::nullopt;
-    sizes.push_back(size.get<int64_t>());
-  }
-  return sizes;
+absl::Status TooManyEntries() {
+  return Invalid("the header has over %d tensors or metadata entries; use more and smaller files",
+                 kMostEntries);
 }
 
-absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const json& entry,
-                                         int64_t data_offset) {
-  const auto dtype = entry.find("dtype");
-  if (dtype == entry.end() || !dtype->is_string()) return Damaged("its dtype is not a string");
-  const std::optional<Shape> shape = SizesAt(entry, "shape");
+// The fields of a tensor's entry. Each is unset if it is missing or of the wrong kind.
+struct Entry {
+  std::optional<std::string> dtype;
+  std::optional<Shape> shape;
+  std::optional<Shape> span;
+};
+
+absl::StatusOr<StoredTensor> ParseTensor(const Entry& entry, int64_t data_offset) {
+  const auto& [dtype, shape, span] = entry;
+  if (!dtype) return Damaged("its dtype is not a string");
   if (!shape) return Damaged("its shape is not a list of sizes");
-  const std::optional<Shape> span = SizesAt(entry, "data_offsets");
   if (!span || span->size() != 2 || span->front() > span->back()) {
     return Damaged("its data_offsets are not a beginning and an end");
   }
 
-  StoredTensor tensor{.name = name,
-                      .stored_dtype = dtype->get<std::string>(),
+  StoredTensor tensor{.stored_dtype = *dtype,
                       .shape = *shape,
                       .offset = data_offset + span->front(),
                       .size = span->back() - span->front()};
@@ -103,18 +107,139 @@ absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const json& en
   return tensor;
 }
 
-absl::StatusOr<Metadata> ParseMetadata(const json& entry) {
-  Metadata metadata;
-  if (entry.is_null()) return metadata;
-  if (!entry.is_object()) return Damaged("__metadata__ is not a JSON object");
-  for (const auto& [key, value] : entry.get_ref<const json::object_t&>()) {
-    if (!value.is_string()) {
-      return Invalid("__metadata__ entry %s is not a string; save every value as text", Quote(key));
+// Takes a header's values as the parser meets them, and stops at the first that is out of place. As
+// a tree, a header could take a hundred times its size before anything was checked.
+class HeaderParser final : public json::json_sax_t {
+ public:
+  static absl::StatusOr<FileHeader> Parse(const std::string& text, int64_t data_offset) {
+    HeaderParser parser(data_offset);
+    if (!json::sax_parse(text, &parser)) return parser.failure_;
+    FileHeader header = {.metadata = std::move(parser.metadata_)};
+    header.tensors.reserve(parser.tensors_.size());
+    while (!parser.tensors_.empty()) {
+      auto entry = parser.tensors_.extract(parser.tensors_.begin());
+      header.tensors.emplace_back(std::move(entry.mapped())).name = std::move(entry.key());
     }
-    metadata[key] = value.get<std::string>();
+    return header;
   }
-  return metadata;
-}
+
+  bool null() override { return (depth_ == kInHeader && name_ == kMetadataKey) || Unexpected(); }
+  bool boolean(bool /*value*/) override { return Unexpected(); }
+  bool number_integer(int64_t /*value*/) override { return Unexpected(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return Unexpected(); }
+  bool binary(binary_t& /*value*/) override { return Unexpected(); }
+
+  bool number_unsigned(uint64_t value) override {
+    std::optional<Shape>* const sizes = depth_ == kInField ? SizesField() : nullptr;
+    if (sizes == nullptr || !*sizes || value > INT64_MAX / 2) return Unexpected();
+    (*sizes)->push_back(static_cast<int64_t>(value));
+    return (*sizes)->size() <= kMostDimensions ||
+           FailInTensor(
+               Damaged(absl::StrFormat("its %s has over %d numbers", field_, kMostDimensions)));
+  }
+
+  bool string(std::string& value) override {
+    if (depth_ != kInEntry) return Unexpected();
+    if (name_ == kMetadataKey) {
+      metadata_[field_] = std::move(value);
+      return metadata_.size() <= kMostEntries || Fail(TooManyEntries());
+    }
+    if (field_ != "dtype") return Unexpected();
+    entry_.dtype = std::move(value);
+    return true;
+  }
+
+  bool key(std::string& name) override {
+    if (depth_ == kInHeader)
+      name_ = std::move(name);
+    else if (depth_ == kInEntry)
+      field_ = std::move(name);
+    return true;
+  }
+
+  bool start_object(size_t /*size*/) override {
+    if (depth_ == kInHeader) entry_ = {};
+    return (depth_ < kInEntry || Unexpected()) && Descend();
+  }
+
+  bool end_object() override {
+    return --depth_ != kInHeader || name_ == kMetadataKey || AddTensor();
+  }
+
+  bool start_array(size_t /*size*/) override {
+    if (!Unexpected()) return false;
+    if (depth_ == kInEntry && SizesField() != nullptr) SizesField()->emplace();
+    return Descend();
+  }
+
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const json::exception& /*error*/) override {
+    return Fail(NoObject());
+  }
+
+ private:
+  static constexpr int kInHeader = 1;
+  static constexpr int kInEntry = 2;
+  static constexpr int kInField = 3;
+
+  explicit HeaderParser(int64_t data_offset) : data_offset_(data_offset) {}
+
+  static absl::Status NoObject() { return Damaged("the safetensors header is not a JSON object"); }
+
+  bool Fail(absl::Status failure) {
+    failure_ = std::move(failure);
+    return false;
+  }
+
+  bool FailInTensor(const absl::Status& failure) {
+    return Fail(WithContext("tensor " + Quote(name_), failure));
+  }
+
+  std::optional<Shape>* SizesField() {
+    return field_ == "shape" ? &entry_.shape : field_ == "data_offsets" ? &entry_.span : nullptr;
+  }
+
+  bool Descend() {
+    return ++depth_ <= kDeepest ||
+           Fail(Damaged(absl::StrFormat("the header nests more than %d levels", kDeepest)));
+  }
+
+  // Takes a value that the format has no use for at this place. Within a tensor's entry, it only
+  // voids the field that it is in.
+  bool Unexpected() {
+    if (depth_ < kInHeader) return Fail(NoObject());
+    if (name_ == kMetadataKey) {
+      if (depth_ == kInHeader) return Fail(Damaged("__metadata__ is not a JSON object"));
+      return Fail(Invalid("__metadata__ entry %s is not a string; save every value as text",
+                          Quote(field_)));
+    }
+    if (depth_ == kInHeader) return FailInTensor(Damaged("its entry is not a JSON object"));
+    if (field_ == "dtype") entry_.dtype.reset();
+    if (SizesField() != nullptr) SizesField()->reset();
+    return true;
+  }
+
+  bool AddTensor() {
+    absl::StatusOr<StoredTensor> tensor = ParseTensor(entry_, data_offset_);
+    if (!tensor.ok()) return FailInTensor(tensor.status());
+    tensors_[name_] = *std::move(tensor);
+    return tensors_.size() <= kMostEntries || Fail(TooManyEntries());
+  }
+
+  const int64_t data_offset_;
+  int depth_ = 0;
+  std::string name_;   // The latest key of the header.
+  std::string field_;  // The latest key of that entry.
+  Entry entry_;
+  std::map<std::string, StoredTensor> tensors_;
+  Metadata metadata_;
+  absl::Status failure_;
+};
 
 // Other tools copy metadata blindly, so a note counts only while its tensor is still the carrier.
 void ApplyNote(Metadata& metadata, StoredTensor& tensor) {
@@ -179,19 +304,7 @@ absl::StatusOr<FileHeader> ReadSafetensorsHeader(const File& file) {
   const int64_t data_offset = kLengthSize + length;
   if (data_offset > file.size()) return WrongFileSize(file.size(), data_offset);
   QUANTD_ASSIGN_OR_RETURN(const std::string text, file.ReadText(kLengthSize, length));
-  const json root = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!root.is_object()) return Damaged("the safetensors header is not a JSON object");
-
-  FileHeader header;
-  for (const auto& [name, entry] : root.get_ref<const json::object_t&>()) {
-    if (name == kMetadataKey) {
-      QUANTD_ASSIGN_OR_RETURN(header.metadata, ParseMetadata(entry));
-      continue;
-    }
-    absl::StatusOr<StoredTensor> tensor = ParseTensor(name, entry, data_offset);
-    if (!tensor.ok()) return WithContext("tensor " + Quote(name), tensor.status());
-    header.tensors.push_back(*std::move(tensor));
-  }
+  QUANTD_ASSIGN_OR_RETURN(FileHeader header, HeaderParser::Parse(text, data_offset));
   QUANTD_RETURN_IF_ERROR(CheckTiling(header.tensors, data_offset, file.size()));
   for (StoredTensor& tensor : header.tensors) ApplyNote(header.metadata, tensor);
   return header;
@@ -199,6 +312,13 @@ absl::StatusOr<FileHeader> ReadSafetensorsHeader(const File& file) {
 
 absl::StatusOr<std::unique_ptr<SafetensorsWriter>> SafetensorsWriter::Create(
     const std::string& path, absl::Span<const NamedSpec> tensors, Metadata metadata) {
+  return Create([&path](int64_t size) { return OutputFile::Create(path, size); }, tensors,
+                std::move(metadata));
+}
+
+absl::StatusOr<std::unique_ptr<SafetensorsWriter>> SafetensorsWriter::Create(
+    const Opener& open, absl::Span<const NamedSpec> tensors, Metadata metadata) {
+  if (tensors.size() > kMostEntries) return TooManyEntries();
   // The widest come first, which aligns them all without the gaps that the format forbids.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
@@ -224,12 +344,17 @@ absl::StatusOr<std::unique_ptr<SafetensorsWriter>> SafetensorsWriter::Create(
     data_size += region.size;
   }
   metadata.emplace("format", "pt");
+  if (metadata.size() > kMostEntries) return TooManyEntries();
   header[kMetadataKey] = metadata;
 
-  const absl::Cord start(Serialize(header));
-  writer->header_size_ = start.size();
-  QUANTD_ASSIGN_OR_RETURN(writer->file_, OutputFile::Create(path, start.size() + data_size));
-  QUANTD_RETURN_IF_ERROR(writer->file_->WriteAt(0, start));
+  writer->header_ = Serialize(header);
+  if (const size_t length = writer->header_.size() - kLengthSize; length > kLongestHeader) {
+    return Invalid(
+        "the header would have %d bytes, over the format's limit of %d; use more and smaller "
+        "files, or less metadata",
+        length, kLongestHeader);
+  }
+  QUANTD_ASSIGN_OR_RETURN(writer->file_, open(std::ssize(writer->header_) + data_size));
   return writer;
 }
 
@@ -240,7 +365,7 @@ absl::Status SafetensorsWriter::Write(size_t tensor, int64_t offset, const absl:
     return absl::InternalError(absl::StrFormat("%d bytes at %d lie outside the %d of tensor %s",
                                                size, offset, region.size, Quote(region.name)));
   }
-  QUANTD_RETURN_IF_ERROR(file_->WriteAt(header_size_ + region.offset + offset, bytes));
+  QUANTD_RETURN_IF_ERROR(file_->WriteAt(std::ssize(header_) + region.offset + offset, bytes));
   region.written += size;
   return absl::OkStatus();
 }
@@ -252,6 +377,7 @@ absl::Status SafetensorsWriter::Commit() {
                                                Quote(region.name), region.written.load(),
                                                region.size));
   }
+  QUANTD_RETURN_IF_ERROR(file_->WriteAt(0, Borrow(header_.data(), std::ssize(header_))));
   return file_->Commit();
 }
 

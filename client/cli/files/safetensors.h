@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -30,6 +31,11 @@ class SafetensorsWriter {
   // transformers asks for, unless it has a format.
   static absl::StatusOr<std::unique_ptr<SafetensorsWriter>> Create(
       const std::string& path, absl::Span<const NamedSpec> tensors, Metadata metadata = {});
+  // The same, for a file that `open` makes, given its size. Both fail if the header would be too
+  // large to read.
+  using Opener = std::function<absl::StatusOr<std::unique_ptr<OutputFile>>(int64_t size)>;
+  static absl::StatusOr<std::unique_ptr<SafetensorsWriter>> Create(
+      const Opener& open, absl::Span<const NamedSpec> tensors, Metadata metadata);
 
   // Writes at `offset` within the tensor that has index `tensor` in Create's list. Any thread may
   // write any range at any time, but each byte only once.
@@ -51,7 +57,7 @@ class SafetensorsWriter {
   explicit SafetensorsWriter(size_t tensors) : regions_(tensors) {}
 
   std::vector<Region> regions_;
-  int64_t header_size_ = 0;
+  std::string header_;  // Written last, so that a file that waits its turn is not opened.
   std::unique_ptr<OutputFile> file_;
 };
 

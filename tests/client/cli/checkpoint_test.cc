@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include <cmath>
 #include <csignal>
@@ -19,6 +21,7 @@ namespace quantd::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 using testing::AllOf;
 using testing::ContainsRegex;
 using testing::ElementsAre;
@@ -100,6 +103,18 @@ class CheckpointTest : public testing::Test {
     return outcome.err;
   }
 
+  static std::string ErrorOf(const std::string& destination_and_flags) {
+    return RunLine("checkpoint src --scheme W8A8 --device cpu " + destination_and_flags).err;
+  }
+
+  // Makes small files, and their folders.
+  void Touch(const fs::path& folder, const std::vector<std::string>& names) const {
+    for (const std::string& name : names) {
+      fs::create_directories((folder / name).parent_path());
+      directory_.Write(folder / name, "x");
+    }
+  }
+
   static Tensor Stored(const std::string& name) {
     const ModelTensor tensor = Model::Open("dst").value().tensors.at(name);
     return {tensor.spec, tensor.ReadElements(0, tensor.spec.num_elements()).value().bytes};
@@ -177,6 +192,23 @@ TEST_F(CheckpointTest, KnowsWhatToLeaveAlone) {
     EXPECT_THAT(plan, ContainsRegex(absl::StrCat("\n", module, " [^\n]*B +", action, "\n")));
   }
   EXPECT_FALSE(fs::exists("dst"));
+}
+
+TEST_F(CheckpointTest, AnExpressionMatchesFromTheStartAndInItsOwnCase) {
+  Source({{"l.0.Up.weight"}, {"l.0.up.weight"}, {"l.1.up.weight"}, {"l.22.up.weight"}});
+  const std::pair<std::string, int> kept[] = {{"re:.*Up", 1},
+                                              {"re:(?i).*UP$ --ignore 22", 4},
+                                              {"re:l.1|0.up", 1},
+                                              {R"(re:.\W\d\d)", 1},
+                                              {"re:.*[01].up", 2}};
+  for (const auto& [patterns, count] : kept) {
+    const Outcome outcome =
+        RunLine("checkpoint src dst --scheme W8A8 --dry-run --ignore " + patterns);
+    EXPECT_THAT(outcome.out + outcome.err,
+                HasSubstr(count == 4 ? "nothing for W8A8" : absl::StrCat("kept ", count, " (")))
+        << patterns;
+  }
+  EXPECT_THAT(Refusal("W8A8 --ignore re:0.up"), HasSubstr("matches no module"));
 }
 
 TEST_F(CheckpointTest, KeepsShapesThatLoadersCannotTake) {
@@ -294,15 +326,22 @@ TEST_F(CheckpointTest, KeepsTheConfigAsPythonReadsIt) {
 )");
 }
 
-TEST_F(CheckpointTest, CarriesSmallFilesThroughLinks) {
+TEST_F(CheckpointTest, ADeepConfigDoesNotGrowWithItsDepth) {
+  const std::string config =
+      absl::StrCat(R"({"a":)", std::string(98, '['), absl::StrJoin(std::vector(10'000, 0), ","),
+                   std::string(98, ']'), "}");
+  Source({kLayer}, config);
+  Quantize("W8A8_MXFP8");
+  EXPECT_EQ(directory_.Read("dst/config.json"), config + "\n");
+}
+
+TEST_F(CheckpointTest, CarriesFilesThroughTheLinksOfACache) {
   for (const char* folder : {"blobs", "src/templates", "src/original"})
     fs::create_directory(folder);
   fs::rename("src/model.safetensors", "blobs/1");
   fs::create_symlink("../blobs/1", "src/model.safetensors");
   fs::create_symlink(directory_.Write("blobs/2", "words"), "src/tokenizer.json");
-  for (const char* name : {"templates/a.jinja", "original/a.pth", "pytorch_model.bin", ".git"}) {
-    directory_.Write(std::string("src/") + name, "x");
-  }
+  Touch("src", {"templates/a.jinja", "original/a.pth", "pytorch_model.bin", ".git"});
   EXPECT_THAT(Quantize("W8A8"), HasSubstr("left behind: original, pytorch_model.bin\n"));
   EXPECT_THAT(List("dst"),
               ElementsAre("config.json", "model.safetensors", "templates", "tokenizer.json"));
@@ -313,22 +352,118 @@ TEST_F(CheckpointTest, CarriesSmallFilesThroughLinks) {
               HasSubstr("holds the source"));
 }
 
+TEST_F(CheckpointTest, CarriesWhatAModelNeedsAndNamesTheRest) {
+  Source({kLayer}, R"({"auto_map": {"AutoModel": "net.MyModel"}, "data": "train.jsonl"})");
+  Touch("src",
+        {"LICENSE", "README.md", "generation_config.json", "spiece.model", "rope.py",
+         "pool/config.json", "words.txt", "ops/attention.py", "secrets.env", "train.py",
+         "aws_config.json", "data/train.jsonl", "pool/notes.txt", "license.key", "token.txt"});
+  directory_.Write("src/modules.json", R"([{"path": ""}, {"path": "pool"}, {"path": "../up"}])");
+  directory_.Write("src/net.py", "import train\nfrom . import (\n  layers,\n)\n");
+  directory_.Write("src/layers.py",
+                   "from .rope import f\nfrom .ops.attention import g\nfrom .net import h\n"
+                   "NAMES = {'vocab_file': 'words.txt'}\n");
+  EXPECT_THAT(Quantize("W8A8"),
+              HasSubstr("left behind: aws_config.json, data, license.key, pool/notes.txt, "
+                        "secrets.env, token.txt, train.py\n"));
+  EXPECT_THAT(List("dst"),
+              ElementsAre("LICENSE", "README.md", "config.json", "generation_config.json",
+                          "layers.py", "model.safetensors", "modules.json", "net.py", "ops", "pool",
+                          "rope.py", "spiece.model", "words.txt"));
+  EXPECT_THAT(List("dst/pool"), ElementsAre("config.json"));
+}
+
+TEST_F(CheckpointTest, ALinkBringsInNoSecret) {
+  Touch(".", {"key", "private.md", "base/vocab.json", "src/.env"});
+  for (const char* name : {"key", "private.md"}) fs::permissions(name, fs::perms::owner_all);
+  fs::permissions("base/vocab.json", fs::perms::all);
+  fs::create_symlink("../key", "src/README.md");
+  fs::create_symlink("../private.md", "src/NOTICE.md");
+  fs::create_symlink(".env", "src/LICENSE");
+  fs::create_symlink("../base/vocab.json", "src/vocab.json");
+  EXPECT_THAT(Quantize("W8A8"), HasSubstr("left behind: LICENSE, NOTICE.md, README.md\n"));
+  EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors", "vocab.json"));
+}
+
+TEST_F(CheckpointTest, NothingIsMoreReadableThanItsSource) {
+  const mode_t usual_mask = umask(022);
+  Touch("src", {"LICENSE", "vocab.json", "merges.txt", "1_Pooling/config.json"});
+  const std::tuple<const char*, int, int> modes[] = {
+      {"LICENSE", 0755, 0644},           {"vocab.json", 0640, 0640},
+      {"merges.txt", 0400, 0600},        {"config.json", 0600, 0600},
+      {"model.safetensors", 0600, 0600}, {"1_Pooling/config.json", 0644, 0600}};
+  for (const auto& [name, before, after] : modes)
+    fs::permissions(fs::path("src") / name, static_cast<fs::perms>(before));
+  fs::permissions("src", static_cast<fs::perms>(0755));
+  fs::permissions("src/1_Pooling", fs::perms::owner_all);
+  Quantize("W8A8");
+  umask(usual_mask);
+  for (const auto& [name, before, after] : modes)
+    EXPECT_EQ(static_cast<int>(fs::status(fs::path("dst") / name).permissions()), after) << name;
+}
+
 TEST_F(CheckpointTest, ReplacesOnlyAModelAndOnlyWhenAsked) {
-  const auto error = [](const std::string& rest) {
-    return RunLine("checkpoint src --scheme W8A8 " + rest).err;
-  };
   Quantize("W8A8_DYNAMIC");
-  EXPECT_THAT(error("dst"), HasSubstr("add --overwrite"));
-  EXPECT_THAT(error("src/. --overwrite"), HasSubstr("holds the source"));
-  EXPECT_THAT(error(". --overwrite"), HasSubstr("holds the source"));
-  fs::create_directory("dst/notes");
-  directory_.Write("dst/notes/mine", "x");
-  EXPECT_THAT(error("dst/notes --overwrite"), HasSubstr("no model, such as 'mine'"));
+  EXPECT_THAT(ErrorOf("dst"), HasSubstr("add --overwrite"));
+  Touch("dst", {"notes/mine"});
+  EXPECT_THAT(ErrorOf("dst/notes --overwrite"), HasSubstr("no model, such as 'mine'"));
+  Touch("thesis", {"chapter1.tex", "embeddings.safetensors"});
+  directory_.Write("thesis/config.json", R"({"theme": "dark"})");
+  EXPECT_THAT(ErrorOf("thesis --overwrite"), HasSubstr("no model, such as 'chapter1.tex'"));
+  EXPECT_THAT(List("thesis"), ElementsAre("chapter1.tex", "config.json", "embeddings.safetensors"));
 
   fs::create_symlink("../src/model.safetensors", "dst/model.safetensors");
   Quantize("W8A8");
   EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors", "notes"));
   EXPECT_EQ(directory_.Read("src/model.safetensors"), FileOf({kLayer}));
+}
+
+TEST_F(CheckpointTest, NeverWritesToItsSource) {
+  Touch("src", {"1_Pooling/config.json", "1_Pooling/model.safetensors"});
+  fs::create_directory_symlink("src", "alias");
+  for (const char* folder : {"src/.", ".", "alias", "src/1_Pooling"})
+    EXPECT_THAT(ErrorOf(folder + " --overwrite"s), HasSubstr("holds the source")) << folder;
+  for (const char* folder : {"src/new", "alias/new/deeper", "other/../src/new"})
+    EXPECT_THAT(ErrorOf(folder), HasSubstr("lies inside the source")) << folder;
+
+  // The source reaches its weights by way of a link in the destination.
+  fs::create_directory("dst");
+  fs::rename("src/model.safetensors", "weights");
+  fs::create_symlink("../weights", "dst/model.safetensors");
+  fs::create_symlink("../dst/model.safetensors", "src/model.safetensors");
+  EXPECT_THAT(ErrorOf("dst --overwrite"), HasSubstr("holds the source"));
+
+  fs::rename("weights", "src/model.safetensors");
+  fs::create_directory_symlink("../src/1_Pooling", "dst/1_Pooling");
+  EXPECT_THAT(ErrorOf("dst --overwrite"), HasSubstr("a link to another folder"));
+  EXPECT_THAT(List("src"), ElementsAre("1_Pooling", "config.json", "model.safetensors"));
+  EXPECT_THAT(List("src/1_Pooling"), ElementsAre("config.json", "model.safetensors"));
+}
+
+TEST_F(CheckpointTest, OverwritingKeepsTheUsersFilesAndNoneOfTheOldModels) {
+  ShardedSource({kLayer, {"b"}});
+  Touch("src", {"README.md", "NOTICE", "added_tokens.json", "1_Pooling/config.json"});
+  Quantize("W8A8");
+  const bool knows_its_copies = getxattr("dst/NOTICE", "user.quantd.copy", nullptr, 0) > 0;
+  for (const char* name :
+       {"LICENSE", "README.md", "train.py", "1_Pooling/notes", "lora.safetensors"})
+    directory_.Write("dst/"s + name, "mine");
+
+  Source({kLayer});
+  Touch("src", {"README.md", "LICENSE"});
+  EXPECT_THAT(Quantize("W8A8"), ContainsRegex("keeps its own: 1_Pooling/notes, LICENSE, (NOTICE, )?"
+                                              "README.md, lora.safetensors, train.py\n"));
+  for (const char* name :
+       {"LICENSE", "README.md", "train.py", "1_Pooling/notes", "lora.safetensors"})
+    EXPECT_EQ(directory_.Read("dst/"s + name), "mine") << name;
+  EXPECT_NE(fs::remove("dst/NOTICE"), knows_its_copies);
+  EXPECT_THAT(List("dst"), ElementsAre("1_Pooling", "LICENSE", "README.md", "config.json",
+                                       "lora.safetensors", "model.safetensors", "train.py"));
+
+  Source({kLayer}, R"({"auto_map": {"AutoModel": "train.Model"}})");
+  Touch("src", {"train.py"});
+  EXPECT_THAT(ErrorOf("dst --overwrite"), HasSubstr("the new model needs 'train.py'"));
+  EXPECT_EQ(directory_.Read("dst/train.py"), "mine");
 }
 
 TEST_F(CheckpointTest, AFullDiskLeavesTheOlderModel) {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <filesystem>
 #include <random>
@@ -109,7 +110,7 @@ TEST_F(FilesTest, ReadsFilesAsPeopleSaveThem) {
       {"F4 counts elements", OneTensor("'F4'", "[4]", "[0,2]", "ab"), "float4_e2m1[4]", "ab"},
       {"unaligned, among types that we lack",
        Safetensors(" {'a':{'dtype':'F6_E2M3','shape':[4],'data_offsets':[0,3]},"
-                   "'t':{'dtype':'F32','shape':[],'data_offsets':[3,7],'extra':1},"
+                   "'t':{'dtype':'F32','shape':[],'data_offsets':[3,7],'extra':[{'shape':1}]},"
                    "'y':{'dtype':'F4','shape':[2,1,1,1,1,1,1,1,1],'data_offsets':[7,8]},"
                    "'z':{'dtype':'NEW','shape':[9],'data_offsets':[8,9]}}  ",
                    "...abcd.."),
@@ -160,7 +161,13 @@ TEST_F(FilesTest, SaysWhatIsWrongWithABadFile) {
       {Safetensors("{'\xff':1}", ""), "not a JSON object"},
       {Safetensors("{}", ""), "holds no tensors"},
       {Safetensors("{'t':" + std::string(100'000, '[') + std::string(100'000, ']') + "}", ""),
-       "dtype is not a string"},
+       "its entry is not a JSON object"},
+      {OneTensor("[]", "[1]", "[0,1]", "a"), "dtype is not a string"},
+      {OneTensor("'U8'", std::string(100'000, '['), "[0,1]", "a"), "nests more than 16 levels"},
+      {OneTensor("'U8'", "[[1]]", "[0,1]", "a"), "not a list of sizes"},
+      {OneTensor("'U8'", "[" + absl::StrJoin(std::vector(65, 1), ",") + "]", "[0,1]", "a"),
+       "shape has over 64 numbers"},
+      {OneByteWith("'__metadata__':[]"), "__metadata__ is not a JSON object"},
       {OneTensor("'U8'", "[1.0]", "[0,1]", "a"), "not a list of sizes"},
       {OneTensor("'U8'", "[-1]", "[0,1]", "a"), "not a list of sizes"},
       {OneTensor("'U8'", "[4294967296,4294967296]", "[0,0]", ""), "overflows"},
@@ -174,6 +181,35 @@ TEST_F(FilesTest, SaysWhatIsWrongWithABadFile) {
       {OneByteWith("'__metadata__':{'epoch':3}"), "'epoch' is not a string"},
   };
   for (const auto& [file, words, as] : cases) ExpectInvalid(Load(file, as).status(), words);
+}
+
+TEST_F(FilesTest, WritesNoHeaderThatCannotBeRead) {
+  constexpr size_t kLimit = 100'000'000;
+  const size_t frame = R"({"__metadata__":{"format":""}})"s.size();
+  const auto create = [&](size_t header_bytes) {
+    return SafetensorsWriter::Create(directory_ / "f", {},
+                                     {{"format", std::string(header_bytes - frame, 'x')}});
+  };
+  ExpectInvalid(create(kLimit + 1).status(), "over the format's limit of 100000000");
+  EXPECT_THAT(directory_.List(), IsEmpty());
+  ASSERT_TRUE(create(kLimit).value()->Commit().ok());
+  EXPECT_TRUE(TensorFile::Open(directory_ / "f").ok());
+}
+
+TEST_F(FilesTest, AClosedFileIsReadOnlyWhileItIsTheSame) {
+  const auto file = File::OpenForReading(directory_.Write("f", "old")).value()->Closed();
+  EXPECT_EQ(file->ReadText(1, 2).value(), "ld");
+  fs::rename(directory_.Write("other", "new"), directory_ / "f");
+  ExpectInvalid(file->ReadText(1, 2).status(), "changed while it was being read");
+  ExpectInvalid(file->CheckUnchanged(), "changed while it was being read");
+}
+
+TEST_F(FilesTest, NarrowingMakesNoFiniteValueInfinite) {
+  const auto file =
+      File::OpenForReading(directory_.Write("f", Bytes<double>({INFINITY, 0.5, -1e39}))).value();
+  const ByteSource floats = NarrowFloats(FileBytes(file, 0));
+  EXPECT_EQ(ReadAll(floats, 8).value(), Bytes<float>({INFINITY, 0.5}));
+  ExpectInvalid(ReadAll(floats, 12).status(), "element 2 is -1e+39, which does not fit float32");
 }
 
 TEST_F(FilesTest, RefusesWhatIsNoFile) {
