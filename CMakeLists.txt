@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(Quantd VERSION 0.1.0 DESCRIPTION "A gRPC service that quantizes tensors" LANGUAGES CXX)
+project(Quantd VERSION 0.1.0 DESCRIPTION "Quantizes tensors and models" LANGUAGES CXX)
 
-option(QUANTD_RPC "Build the server and the clients, which need gRPC" ON)
+option(QUANTD_RPC "Build the layers above the runtime, which need gRPC and other libraries" ON)
+option(QUANTD_PYTHON "Build the extension of quantd-engine, which needs nanobind" OFF)
 option(QUANTD_TESTS "Build the tests and the benchmarks" ON)
 
 include(cmake/Targets.cmake)
@@ -17,7 +18,7 @@ add_subdirectory(base)
 add_subdirectory(tensor)
 add_subdirectory(device)
 add_subdirectory(ops)
-add_subdirectory(server/engine)
+add_subdirectory(runtime)
 
 if(QUANTD_RPC)
   # Debian has no config file for Protobuf.
@@ -31,10 +32,16 @@ if(QUANTD_RPC)
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
   pkg_check_modules(regex REQUIRED IMPORTED_TARGET re2)
 
+  add_subdirectory(io)
+  add_subdirectory(checkpoint)
   add_subdirectory(proto)
-  add_subdirectory(server/rpc)
+  add_subdirectory(transport)
   add_subdirectory(client/cpp)
+  add_subdirectory(server)
   add_subdirectory(client/cli)
+  if(QUANTD_PYTHON)
+    add_subdirectory(bindings)
+  endif()
 
   include(cmake/Install.cmake)
   include(cmake/Package.cmake)

@@ -1,4 +1,4 @@
-# What `cmake --install` installs: the programs, and the C++ client for find_package(Quantd).
+# What `cmake --install` installs: the programs, and the C++ libraries for find_package(Quantd).
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -12,20 +12,32 @@ install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/quantd)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/quantd)
-install(DIRECTORY base proto tensor DESTINATION ${headers}
-  FILES_MATCHING PATTERN *.h PATTERN quantd EXCLUDE)
+install(DIRECTORY base tensor transport DESTINATION ${headers} FILES_MATCHING PATTERN *.h)
+install(FILES runtime/executor.h runtime/input_order.h runtime/local_executor.h
+  DESTINATION ${headers}/runtime)
 install(DIRECTORY client/cpp DESTINATION ${headers}/client FILES_MATCHING PATTERN *.h)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/proto/quantd DESTINATION ${headers}
   FILES_MATCHING PATTERN *.h)
 
-target_compile_features(quantd_client INTERFACE cxx_std_20)
-foreach(name client proto tensor base options)
-  set_target_properties(quantd_${name} PROPERTIES EXPORT_NAME ${name})
-  install(TARGETS quantd_${name} EXPORT QuantdTargets INCLUDES DESTINATION ${headers})
-endforeach()
-
 set(config ${CMAKE_INSTALL_LIBDIR}/cmake/Quantd)
+function(quantd_export set)
+  foreach(name IN LISTS ARGN)
+    set_target_properties(quantd_${name} PROPERTIES EXPORT_NAME ${name})
+    install(TARGETS quantd_${name} EXPORT ${set} INCLUDES DESTINATION ${headers})
+  endforeach()
+  install(EXPORT ${set} NAMESPACE Quantd:: DESTINATION ${config})
+endfunction()
+
+target_compile_features(quantd_executor INTERFACE cxx_std_20)
+quantd_export(QuantdCommon executor tensor base options)
+quantd_export(QuantdClient client transport proto)
+set(runtime runtime engine self_test ops devices ascend cpu device)
+if(QUANTD_CUDA)
+  list(APPEND runtime cuda cuda_kernels)
+endif()
+quantd_export(QuantdRuntime ${runtime})
+
 write_basic_package_version_file(QuantdConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(EXPORT QuantdTargets NAMESPACE Quantd:: DESTINATION ${config})
-install(FILES cmake/QuantdConfig.cmake ${PROJECT_BINARY_DIR}/QuantdConfigVersion.cmake
+configure_file(cmake/QuantdConfig.cmake.in QuantdConfig.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/QuantdConfig.cmake ${PROJECT_BINARY_DIR}/QuantdConfigVersion.cmake
   DESTINATION ${config})

@@ -1,12 +1,9 @@
 quantd_library(quantd_device
-  SOURCES
-    launch.cc launch_kind.cc run_in_parts.cc slab.cc worker_pool.cc
-    pool/member.cc pool/placement.cc pool/pool.cc
+  SOURCES computation.cc launch.cc run_in_parts.cc slab.cc worker_pool.cc
   LINKS quantd_tensor Threads::Threads)
 
 add_subdirectory(ascend)
 add_subdirectory(cpu)
-add_subdirectory(self_test)
 
 # Every kind of device that this build has.
 quantd_library(quantd_devices

@@ -1,12 +1,13 @@
 // What a device is asked to compute, as checked and typed descriptions.
 //
 // Each holds its resident inputs by value, and names its unit, its sliced inputs and its outputs,
-// in the order that a Slab carries them. docs/operators.md has the arithmetic.
+// in the order that a Slab carries them. docs/operators.md has the arithmetic. The set is open: see
+// Computation in launch.h for what makes a type one of them.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <variant>
+#include <string>
 #include <vector>
 
 #include "base/math.h"
@@ -112,6 +113,8 @@ struct BlockGrid {
   int64_t block_columns = 1;    // Likewise.
   int64_t blocks_per_band = 0;  // CeilDiv(columns, block_columns), but an empty row may count as 1.
 
+  // Whether each block is a whole row.
+  bool is_by_rows() const { return block_rows == 1 && blocks_per_band == 1; }
   int64_t bands_per_batch() const { return CeilDiv(rows, block_rows); }
 };
 
@@ -158,7 +161,26 @@ struct MxDequantize {
   MxGrid grid;
 };
 
-using Computation = std::variant<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
-                                 BlockDequantize, ChannelDequantize, MxQuantize, MxDequantize>;
+struct Partition;
+
+Partition PartitionOf(const Quantize& c);
+Partition PartitionOf(const Convert& c);
+Partition PartitionOf(const PackScales& c);
+Partition PartitionOf(const FlatQuant& c);
+Partition PartitionOf(const BlockQuantize& c);
+Partition PartitionOf(const BlockDequantize& c);
+Partition PartitionOf(const ChannelDequantize& c);
+Partition PartitionOf(const MxQuantize& c);
+Partition PartitionOf(const MxDequantize& c);
+
+std::string KindOf(const Quantize& c);
+std::string KindOf(const Convert& c);
+std::string KindOf(const PackScales& c);
+std::string KindOf(const FlatQuant& c);
+std::string KindOf(const BlockQuantize& c);
+std::string KindOf(const BlockDequantize& c);
+std::string KindOf(const ChannelDequantize& c);
+std::string KindOf(const MxQuantize& c);
+std::string KindOf(const MxDequantize& c);
 
 }  // namespace quantd

@@ -17,6 +17,7 @@ namespace quantd {
 // its last slab's callback, and must not outlive its device.
 //
 // A failure's code tells the pool what to do, in Prepare as in Submit:
+//   kInvalidArgument    the data has no result, on any device; the message is for the caller
 //   kUnimplemented      the device declines this work, and is healthy
 //   kResourceExhausted  it is out of memory, even after releasing its caches
 //   any other           it has faulted, hung or gone, and needs a Reset
@@ -33,7 +34,13 @@ class Kernel {
 };
 
 inline bool IsFault(const absl::Status& status) {
-  return !status.ok() && !absl::IsUnimplemented(status) && !absl::IsResourceExhausted(status);
+  return !status.ok() && !absl::IsUnimplemented(status) && !absl::IsResourceExhausted(status) &&
+         !absl::IsInvalidArgument(status);
+}
+
+// What a device's Claim returns for a computation that is not in its table.
+inline absl::Status NoKernelFor(const Computation& computation) {
+  return absl::UnimplementedError("it has no kernel for '" + computation.kind() + "'");
 }
 
 struct DeviceInfo {

@@ -1,13 +1,28 @@
 #include "ops/registry.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "ops/builtin_ops.h"
 
 namespace quantd {
+
+// Each file in builtin/ defines a function of its own name, and the list comes from those names.
+namespace builtin {
+using Definition = std::vector<Op>();
+Definition QUANTD_BUILTIN_OPS;
+
+std::vector<Op> All() {
+  std::vector<Op> ops;
+  for (Definition* const define : {QUANTD_BUILTIN_OPS})
+    std::ranges::move(define(), std::back_inserter(ops));
+  return ops;
+}
+}  // namespace builtin
+
 namespace {
 
 absl::StatusOr<Plan> PlanOp(const Op& op, const Request& request) {
@@ -33,11 +48,7 @@ std::vector<NamedSpec> PlannedRequest::NamedOutputs() const {
 
 Registry Registry::Builtin() {
   Registry registry;
-  registry.ops_ = {
-      QuantizeOp(),          DTypeCastOp(),      DTypeCastBackwardOp(),
-      TransQuantParamOp(),   FlatQuantOp(),      DynamicQuantOp(),
-      DynamicBlockQuantOp(), DynamicMxQuantOp(), DequantizeOp(),
-  };
+  registry.ops_ = builtin::All();
   return registry;
 }
 

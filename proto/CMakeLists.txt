@@ -8,9 +8,8 @@ add_custom_command(
   DEPENDS ${schema}.proto)
 
 quantd_library(quantd_proto
-  SOURCES address.cc convert.cc credentials.cc frame.cc region.cc wire.cc
-          ${generated}.pb.cc ${generated}.grpc.pb.cc
-  LINKS quantd_tensor gRPC::grpc++ protobuf::libprotobuf OpenSSL::SSL)
+  SOURCES ${generated}.pb.cc ${generated}.grpc.pb.cc
+  LINKS gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(quantd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 
 # Other people's protocols. They are apart from the client's library, whose users may link messages

@@ -1,5 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
+# A test may include any layer.
+include_directories(${PROJECT_SOURCE_DIR})
+
 # Tests spend their time compiling, not running.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG")
 
@@ -24,10 +27,12 @@ add_subdirectory(base)
 add_subdirectory(tensor)
 add_subdirectory(device)
 add_subdirectory(ops)
-add_subdirectory(server)
+add_subdirectory(runtime)
 add_subdirectory(bench)
 if(QUANTD_RPC)
-  add_subdirectory(proto)
+  add_subdirectory(io)
+  add_subdirectory(transport)
+  add_subdirectory(server)
   add_subdirectory(client/cli)
   add_subdirectory(soak)
   add_subdirectory(deploy)

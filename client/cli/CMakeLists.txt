@@ -1,5 +1,3 @@
-add_subdirectory(files)
-
 # In the order of the help. commands/NAME.cc defines the Command `commands::NAME`.
 set(commands
   run
@@ -16,16 +14,13 @@ list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc" OUTPUT_VARIABLE command_s
 list(JOIN commands "," command_names)
 
 quantd_library(quantd_cli
-  SOURCES arguments.cc connection.cc inputs.cc json.cc literal.cc on_interrupt.cc op_schema.cc
-          operands.cc progress_bar.cc quantctl.cc table.cc ${command_sources}
-  LINKS quantd_files quantd_proto quantd_client quantd_server)
-target_link_libraries(quantd_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  SOURCES arguments.cc checkpoint_report.cc connection.cc inputs.cc literal.cc on_interrupt.cc
+          op_schema.cc operands.cc progress_bar.cc quantctl.cc table.cc ${command_sources}
+  LINKS quantd_checkpoint quantd_client quantd_descriptions quantd_runtime)
+target_link_libraries(quantd_cli PRIVATE CLI11::CLI11)
 set_source_files_properties(quantctl.cc PROPERTIES COMPILE_DEFINITIONS
   "QUANTCTL_COMMANDS=${command_names};QUANTCTL_VERSION=\"${PROJECT_VERSION}\"")
-# Built for a short compile. The few files that loop over tensors' bytes ask for more.
+# Built for a short compile, since it loops over no tensor's bytes.
 target_compile_options(quantd_cli PRIVATE -Og)
-
-add_subdirectory(checkpoint)
-add_subdirectory(compare)
 
 quantd_program(quantctl SOURCES main.cc LINKS quantd_cli)

@@ -12,7 +12,7 @@
 #include "client/cli/arguments.h"
 #include "client/cli/connection.h"
 #include "client/cli/console.h"
-#include "client/cli/json.h"
+#include "io/json.h"
 #include "tensor/attribute.h"
 
 namespace quantd::cli {

@@ -9,9 +9,10 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "client/cpp/client.h"
-#include "proto/address.h"
-#include "server/rpc/server.h"
+#include "runtime/engine.h"
+#include "runtime/self_test/self_test.h"
+#include "transport/address.h"
+#include "transport/descriptions.h"
 
 namespace quantd::cli {
 namespace {
@@ -55,6 +56,14 @@ absl::StatusOr<bool> Switch(const FlagValues& flags, const Flag& flag) {
   return Invalid("%s is %s; set it to true or false", VariableOf(flag), Quote(text));
 }
 
+template <class Items>
+auto Described(const Items& items) {
+  std::vector<decltype(ToProto(items.front()))> messages;
+  messages.reserve(items.size());
+  for (const auto& item : items) messages.push_back(ToProto(item));
+  return messages;
+}
+
 }  // namespace
 
 absl::Span<const Flag> Connection::Flags() { return kFlags; }
@@ -82,22 +91,46 @@ Connection::Connection(std::string address, std::string device, ClientOptions op
       device_(device == "auto" ? "" : std::move(device)),
       options_(std::move(options)) {}
 
-Connection::~Connection() = default;
-
-absl::StatusOr<const Client*> Connection::client() {
-  if (client_ != nullptr) return client_.get();
-  if (address_.empty()) {
-    // The only caller is this process, which may well be suspended or wait for a disk.
-    ServerOptions options = {.limits = {.queue_timeout = absl::InfiniteDuration(),
-                                        .idle_timeout = absl::InfiniteDuration()}};
-    if (!device_.empty()) options.devices = {device_.substr(0, device_.find(':'))};
-    QUANTD_ASSIGN_OR_RETURN(server_, Server::Start(options));
-    client_ = std::make_unique<Client>(server_->InProcessChannel(), options_.retry);
-  } else {
-    QUANTD_ASSIGN_OR_RETURN(Client client, Client::Connect(address_, options_));
-    client_ = std::make_unique<Client>(std::move(client));
+absl::Status Connection::Open() {
+  if (client_ || local_) return absl::OkStatus();
+  if (!address_.empty()) {
+    QUANTD_ASSIGN_OR_RETURN(client_, Client::Connect(address_, options_));
+    return absl::OkStatus();
   }
-  return client_.get();
+  QUANTD_ASSIGN_OR_RETURN(local_, LocalExecutor::Open(RuntimeOptions::ForPin(device_)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const Executor*> Connection::executor() {
+  QUANTD_RETURN_IF_ERROR(Open());
+  return client_ ? static_cast<const Executor*>(&*client_) : &*local_;
+}
+
+absl::StatusOr<Operators> Connection::OpenOperators() {
+  QUANTD_RETURN_IF_ERROR(ListDevices().status());
+  QUANTD_ASSIGN_OR_RETURN(const Executor* const opened, executor());
+  return Operators(*opened, device_);
+}
+
+absl::StatusOr<std::vector<v1::OpSchema>> Connection::ListOps() {
+  // No device need start for this.
+  if (address_.empty()) return Described(Registry::Builtin().ops());
+  QUANTD_RETURN_IF_ERROR(Open());
+  return client_->ListOps();
+}
+
+absl::StatusOr<std::vector<v1::DeviceStatus>> Connection::ListDevices() {
+  QUANTD_RETURN_IF_ERROR(Open());
+  return client_ ? client_->ListDevices() : Described(local_->engine().pool().Report());
+}
+
+absl::StatusOr<std::vector<v1::DeviceSelfTest>> Connection::SelfTest() {
+  QUANTD_RETURN_IF_ERROR(Open());
+  if (client_) return client_->SelfTest(device_);
+  const auto examiner = [](Device& device) { return LongSelfTest(device, [] { return false; }); };
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<Examination> examinations,
+                          local_->engine().pool().Examine(device_, examiner));
+  return Described(examinations);
 }
 
 absl::StatusOr<Client> Connection::Probe() const {

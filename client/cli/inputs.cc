@@ -7,11 +7,11 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "client/cli/files/convert.h"
-#include "client/cli/files/tensor_file.h"
-#include "client/cli/files/tensor_source.h"
 #include "client/cli/literal.h"
 #include "client/cli/operands.h"
+#include "io/convert.h"
+#include "io/tensor_file.h"
+#include "io/tensor_source.h"
 #include "tensor/parse_dtype.h"
 
 namespace quantd::cli {

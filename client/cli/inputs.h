@@ -8,9 +8,10 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "client/cli/console.h"
-#include "client/cli/files/file.h"
-#include "client/cli/files/fortran_order.h"
-#include "client/cpp/client.h"
+#include "io/file.h"
+#include "io/fortran_order.h"
+#include "quantd/v1/quantd.pb.h"
+#include "runtime/executor.h"
 
 namespace quantd::cli {
 

@@ -12,7 +12,7 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "client/cli/files/convert.h"
+#include "io/convert.h"
 #include "tensor/scalar_codec.h"
 
 namespace quantd::cli {

@@ -3,7 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "client/cli/files/tensor_source.h"
+#include "io/tensor_source.h"
 #include "tensor/dtype.h"
 
 namespace quantd::cli {

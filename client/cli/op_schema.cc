@@ -11,7 +11,6 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/table.h"
-#include "client/cpp/client.h"
 
 namespace quantd::cli {
 namespace {
@@ -76,8 +75,7 @@ Json OutputJson(const v1::OutputSchema& output) {
 }  // namespace
 
 absl::StatusOr<v1::OpSchema> FetchOp(Connection& connection, absl::string_view name) {
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, connection.client());
-  QUANTD_ASSIGN_OR_RETURN(std::vector<v1::OpSchema> ops, client->ListOps());
+  QUANTD_ASSIGN_OR_RETURN(std::vector<v1::OpSchema> ops, connection.ListOps());
   std::vector<absl::string_view> names;
   for (v1::OpSchema& op : ops) {
     if (op.name() == name) return std::move(op);

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "client/cli/connection.h"
-#include "client/cli/json.h"
+#include "io/json.h"
 #include "quantd/v1/quantd.pb.h"
 
 namespace quantd::cli {

@@ -7,6 +7,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "checkpoint/tasks.h"
 #include "client/cli/console.h"
 
 namespace quantd::cli {
@@ -19,6 +20,14 @@ class ProgressBar {
 
   void Update(absl::string_view label, int64_t done_bytes, int64_t total_bytes,
               absl::Time now = absl::Now());
+
+  // Updates the bar. `label` and the bar outlive the result.
+  Progress Showing(absl::string_view label) {
+    return [this, label](int64_t done_bytes, int64_t total_bytes) {
+      Update(label, done_bytes, total_bytes);
+      return absl::OkStatus();
+    };
+  }
 
   // Clears the line for other text. A later Update draws the bar again.
   void Erase();

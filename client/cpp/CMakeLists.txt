@@ -1,3 +1,3 @@
 quantd_library(quantd_client
-  SOURCES channels.cc client.cc feeder.cc receiver.cc region_pool.cc rings.cc run_stream.cc
-  LINKS quantd_proto absl::time)
+  SOURCES channels.cc client.cc receiver.cc region_pool.cc rings.cc run_stream.cc
+  LINKS quantd_executor quantd_transport)

@@ -18,9 +18,9 @@
 #include "base/text.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
-#include "proto/address.h"
-#include "proto/convert.h"
-#include "proto/credentials.h"
+#include "transport/address.h"
+#include "transport/convert.h"
+#include "transport/credentials.h"
 
 namespace quantd {
 namespace {
@@ -82,8 +82,8 @@ absl::StatusOr<std::string> AuthorizationFor(const std::vector<std::string>& add
         "you trust",
         Quote(*remote));
   }
-  QUANTD_ASSIGN_OR_RETURN(const std::vector<std::string> tokens, ReadTokens(options.token_file));
-  return kBearerPrefix + tokens.front();
+  QUANTD_ASSIGN_OR_RETURN(const Tokens tokens, ReadTokens(options.token_file));
+  return kBearerPrefix + tokens.lines.front();
 }
 
 // gRPC balances over a name's addresses, and over a list of numbers. It has no target for a list
@@ -216,6 +216,7 @@ absl::Status OutcomeOf(const grpc::Status& outcome, const grpc::ClientContext& c
   // gRPC gives these codes to a stream that it resets, when it stops or is short of buffers.
   const bool may_be_a_reset = absl::IsCancelled(status) || absl::IsResourceExhausted(status) ||
                               absl::IsInternal(status) || absl::IsUnknown(status);
+  if (absl::StrContains(status.message(), "larger than max")) return status;  // A limit on size.
   if (!may_be_a_reset || context.GetServerTrailingMetadata().contains(kRequestIdKey)) return status;
   return absl::UnavailableError(absl::StrCat("gRPC reset the stream: ", status.ToString()));
 }

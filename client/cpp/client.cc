@@ -10,7 +10,7 @@
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
-#include "proto/convert.h"
+#include "transport/convert.h"
 
 namespace quantd {
 namespace {
@@ -50,42 +50,7 @@ std::vector<Message> ToVector(const google::protobuf::RepeatedPtrField<Message>&
   return {messages.begin(), messages.end()};
 }
 
-class MemorySink final : public OutputSink {
- public:
-  explicit MemorySink(std::map<std::string, Tensor>& outputs) : outputs_(outputs) {}
-
-  absl::Status Open(absl::Span<const NamedSpec> outputs) override {
-    for (const auto& [name, spec] : outputs) by_index_.push_back(&(outputs_[name] = {spec}));
-    return absl::OkStatus();
-  }
-
-  absl::Status Write(size_t output, int64_t /*offset*/, absl::Cord bytes) override {
-    by_index_[output]->bytes.Append(std::move(bytes));
-    return absl::OkStatus();
-  }
-
-  bool Rewind() override {
-    for (Tensor* output : by_index_) output->bytes.Clear();
-    return true;
-  }
-
- private:
-  std::map<std::string, Tensor>& outputs_;
-  std::vector<Tensor*> by_index_;
-};
-
 }  // namespace
-
-Input Input::FromTensor(std::string name, Tensor tensor) {
-  const auto read = [name, tensor](int64_t offset, int64_t size) -> absl::StatusOr<absl::Cord> {
-    if (std::cmp_equal(tensor.bytes.size(), tensor.spec.num_bytes()))
-      return tensor.bytes.Subcord(offset, size);
-    return Invalid(
-        "%s is %s, which has %d bytes, but the tensor holds %d; check its dtype and shape",
-        Quote(name), ToString(tensor.spec), tensor.spec.num_bytes(), tensor.bytes.size());
-  };
-  return {std::move(name), std::move(tensor.spec), read};
-}
 
 absl::StatusOr<Client> Client::Connect(const std::string& addresses, const ClientOptions& options) {
   QUANTD_ASSIGN_OR_RETURN(auto channels, Channels::Open(addresses, options));
@@ -114,9 +79,6 @@ absl::StatusOr<RunSummary> Client::Run(const Call& call, OutputSink& sink) const
   for (const Input& input : call.inputs) {
     QUANTD_RETURN_IF_ERROR(
         WithContext(Printable(call.op), CheckSpec(Printable(input.name), input.spec)));
-    if (!input.read)
-      return Invalid("the input %s has no reader; make it with Input::FromTensor",
-                     Quote(input.name));
   }
   v1::RunRequest head;
   *head.mutable_call() = ToProto(call);
@@ -127,13 +89,6 @@ absl::StatusOr<RunSummary> Client::Run(const Call& call, OutputSink& sink) const
   QUANTD_RETURN_IF_ERROR(channels_.status());
   QUANTD_RETURN_IF_ERROR((*channels_)->Call(call.timeout, attempt));
   return receiver.summary();
-}
-
-absl::StatusOr<RunResult> Client::Run(const Call& call) const {
-  RunResult result;
-  MemorySink sink(result.outputs);
-  QUANTD_ASSIGN_OR_RETURN(result.summary, Run(call, sink));
-  return result;
 }
 
 absl::StatusOr<std::vector<NamedSpec>> Client::Infer(const Call& call) const {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "proto/convert.h"
+#include "transport/convert.h"
 
 namespace quantd {
 namespace {

@@ -8,7 +8,7 @@
 #include "client/cpp/client.h"
 #include "client/cpp/rings.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "proto/frame.h"
+#include "transport/frame.h"
 
 namespace quantd {
 

@@ -10,7 +10,7 @@
 
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "proto/region.h"
+#include "transport/region.h"
 
 namespace quantd {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "proto/convert.h"
+#include "transport/convert.h"
 
 namespace quantd {
 namespace {

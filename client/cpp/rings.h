@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/client.h"
 #include "client/cpp/region_pool.h"
-#include "proto/frame.h"
+#include "transport/frame.h"
 
 namespace quantd {
 

@@ -4,11 +4,12 @@
 #include <utility>
 
 #include "base/status_macros.h"
-#include "client/cpp/feeder.h"
+#include "base/text.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
-#include "proto/convert.h"
-#include "proto/frame.h"
+#include "runtime/input_order.h"
+#include "transport/convert.h"
+#include "transport/frame.h"
 
 namespace quantd {
 namespace {
@@ -22,14 +23,14 @@ class Stream {
       : context_(context),
         stub_(std::move(channel)),
         inputs_(inputs),
-        feeder_(inputs),
+        order_(inputs, kFrameBytes),
         receiver_(receiver),
         regions_(regions) {}
 
   Attempt Run(v1::RunRequest& head) {
     // A small call is one message. A large one waits for the plan, which says what to send first.
     absl::StatusOr<std::vector<TensorChunk>> chunks = std::vector<TensorChunk>();
-    if (feeder_.remaining_bytes() <= kFrameBytes) chunks = feeder_.Next();
+    if (order_.remaining_bytes() <= kFrameBytes) chunks = NextChunks();
     if (!chunks.ok()) return {chunks.status()};
     // Corked, the call starts with its first write, and StartCall queues no event.
     context_.set_initial_metadata_corked(true);
@@ -79,21 +80,35 @@ class Stream {
       Read();
       QUANTD_RETURN_IF_ERROR(receiver_.Receive(message, rings_ ? &*rings_ : nullptr));
     }
-    if (broken_ || writing_ || receiver_.plan() == nullptr || feeder_.remaining_bytes() == 0)
+    if (broken_ || writing_ || receiver_.plan() == nullptr || order_.remaining_bytes() == 0)
       return absl::OkStatus();
     v1::RunRequest head;
     if (!std::exchange(follows_plan_, true)) {
-      feeder_.Follow(*receiver_.plan());
+      order_.SetSliced(receiver_.plan()->sliced_inputs());
       if (regions_ != nullptr) rings_ = Rings::For(*receiver_.plan(), inputs_, *regions_);
       if (rings_) *head.mutable_destination() = ToProto(rings_->destination());
     }
     if (rings_ && !rings_->HasRoom(receiver_.received())) return absl::OkStatus();
-    QUANTD_ASSIGN_OR_RETURN(std::vector<TensorChunk> chunks, feeder_.Next());
+    QUANTD_ASSIGN_OR_RETURN(std::vector<TensorChunk> chunks, NextChunks());
     if (rings_) {
       for (TensorChunk& chunk : chunks) rings_->Share(chunk);
     }
     Write(head, chunks);
     return absl::OkStatus();
+  }
+
+  // Reads a message's worth. Chunks of one size line up with the server's slabs and a file's pages.
+  absl::StatusOr<std::vector<TensorChunk>> NextChunks() {
+    std::vector<TensorChunk> chunks;
+    int64_t room = kFrameBytes;
+    for (auto piece = order_.Next(); piece && piece->size <= room; piece = order_.Next()) {
+      const Input& input = inputs_[piece->input];
+      QUANTD_ASSIGN_OR_RETURN(absl::Cord bytes, input.Read(piece->offset, piece->size));
+      chunks.push_back({Printable(input.name), std::move(bytes)});
+      order_.Take(*piece);
+      room -= piece->size;
+    }
+    return chunks;
   }
 
   void Read() {
@@ -103,7 +118,7 @@ class Stream {
 
   void Write(v1::RunRequest& head, const std::vector<TensorChunk>& chunks) {
     writing_ = true;
-    head.set_last(feeder_.remaining_bytes() == 0);
+    head.set_last(order_.remaining_bytes() == 0);
     grpc::WriteOptions options;
     if (head.last()) options.set_last_message();
     call_->Write(EncodeFrame(head, chunks), options, &writing_);
@@ -120,7 +135,7 @@ class Stream {
   bool broken_ = false;
   bool follows_plan_ = false;
   const std::vector<Input>& inputs_;
-  Feeder feeder_;
+  InputOrder order_;
   Receiver& receiver_;
   RegionPool* const regions_;
   std::optional<Rings> rings_;

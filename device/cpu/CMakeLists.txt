@@ -1,10 +1,10 @@
 quantd_library(quantd_cpu
   SOURCES
-    block_encoder.cc block_routines.cc block_tiles.cc cast_tiles.cc channel_routines.cc
-    convert_routine.cc cpu_device.cc flat_quant_routine.cc kronecker.cc matmul.cc pipeline.cc
+    block_encoder.cc block_tiles.cc cast_tiles.cc cpu_device.cc kronecker.cc matmul.cc pipeline.cc
     scale_tiles.cc slab_policy.cc
   LINKS quantd_device absl::fixed_array hwy::hwy)
-quantd_vectorize(convert_routine.cc kronecker.cc)
+quantd_list_files(quantd_cpu routines cpu_device.cc QUANTD_CPU_ROUTINES)
+quantd_vectorize(routines/convert.cc kronecker.cc)
 
 # Processors with SSSE3 and nothing later are too rare to compile for. SVE's vectors have no fixed
 # size, which the loops need; those processors run NEON. Some compilers would replace the scalar

@@ -6,7 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "base/process_limits.h"
-#include "device/cpu/routines.h"
+#include "base/status_macros.h"
+#include "device/cpu/routine.h"
 #include "device/cpu/slab_policy.h"
 #include "device/run_in_parts.h"
 #include "device/worker_pool.h"
@@ -14,6 +15,19 @@
 #include "hwy/targets.h"
 
 namespace quantd {
+
+// The list comes from the names of the files in routines/.
+namespace cpu::routines {
+using Registration = void(RoutineTable&);
+Registration QUANTD_CPU_ROUTINES;
+
+RoutineTable All() {
+  RoutineTable table;
+  for (Registration* const add : {QUANTD_CPU_ROUTINES}) add(table);
+  return table;
+}
+}  // namespace cpu::routines
+
 namespace {
 
 // How much is gathered at a time: little enough to stay in the L2 cache.
@@ -27,10 +41,10 @@ const char* InstructionSet() {
 
 class CpuKernel final : public Kernel {
  public:
-  CpuKernel(std::shared_ptr<const Launch> launch, WorkerPool& workers)
+  CpuKernel(std::shared_ptr<const Launch> launch, const cpu::RoutineTable& routines,
+            WorkerPool& workers)
       : launch_(std::move(launch)),
-        routine_(
-            std::visit([](const auto& c) { return cpu::MakeRoutine(c); }, launch_->computation)),
+        routine_(routines.Make(launch_->computation)),
         policy_(*launch_, workers.size()),
         workers_(workers) {}
 
@@ -39,47 +53,45 @@ class CpuKernel final : public Kernel {
     const Crew crew = policy_.CrewFor(slab);
     if (crew == Crew::kCaller) {
       const auto start = std::chrono::steady_clock::now();
-      Compute(slab);
+      absl::Status status = Compute(slab);
       policy_.NoteCallersTime(std::chrono::steady_clock::now() - start);
-      done(absl::OkStatus());
+      done(std::move(status));
       return;
     }
-    const auto compute = [this](const Slab& part, int /*worker*/) {
-      Compute(part);
-      return absl::OkStatus();
-    };
+    const auto compute = [this](const Slab& part, int /*worker*/) { return Compute(part); };
     const int64_t part_bytes = policy_.PartBytes(slab);
     RunInParts(workers_, launch_->partition, std::move(slab), part_bytes, compute, std::move(done),
                /*caller_helps=*/crew == Crew::kBoth);
   }
 
  private:
-  void Compute(const Slab& slab) const {
+  absl::Status Compute(const Slab& slab) const {
     const int64_t most = launch_->partition.UnitsWithin(kGatherBytes);
     if (slab.num_units <= most || slab.is_flat()) return ComputeAtOnce(slab);
     for (int64_t done = 0; done < slab.num_units; done += most) {
-      ComputeAtOnce(PartOf(slab, launch_->partition, slab.first_unit + done,
-                           std::min(most, slab.num_units - done)));
+      QUANTD_RETURN_IF_ERROR(ComputeAtOnce(PartOf(slab, launch_->partition, slab.first_unit + done,
+                                                  std::min(most, slab.num_units - done))));
     }
+    return absl::OkStatus();
   }
 
-  void ComputeAtOnce(const Slab& slab) const {
+  absl::Status ComputeAtOnce(const Slab& slab) const {
     cpu::Work work = {.first_unit = slab.first_unit, .num_units = slab.num_units};
-    std::array<Buffer, std::tuple_size_v<decltype(work.inputs)>> gathered;
-    for (size_t i = 0; i < slab.inputs.size(); ++i) {
-      const absl::Cord& input = slab.inputs[i];
+    absl::InlinedVector<Buffer, 3> gathered;
+    for (const absl::Cord& input : slab.inputs) {
       if (const auto flat = input.TryFlat()) {
-        work.inputs[i] = reinterpret_cast<const uint8_t*>(flat->data());
+        work.inputs.push_back(reinterpret_cast<const uint8_t*>(flat->data()));
       } else {
-        gathered[i] = Buffer::Allocate(static_cast<int64_t>(input.size()));
-        CopyTo(input, gathered[i].data());
-        work.inputs[i] = gathered[i].data();
+        const Buffer& copy = gathered.emplace_back(Buffer::Allocate(std::ssize(input)));
+        CopyTo(input, copy.data());
+        work.inputs.push_back(copy.data());
       }
     }
-    for (size_t i = 0; i < slab.outputs.size(); ++i) work.outputs[i] = slab.outputs[i].data();
+    for (const Buffer& output : slab.outputs) work.outputs.push_back(output.data());
     work.access.bypass_cache = policy_.BypassesCache(slab);
-    routine_(work);
+    absl::Status status = routine_.Run(work);
     if (work.access.bypass_cache) hwy::FlushStream();
+    return status;
   }
 
   const std::shared_ptr<const Launch> launch_;
@@ -98,14 +110,18 @@ class CpuDevice final : public Device {
         workers_(threads) {}
 
   const DeviceInfo& info() const override { return info_; }
-  absl::Status Claim(const Launch& /*launch*/) const override { return absl::OkStatus(); }
+
+  absl::Status Claim(const Launch& launch) const override {
+    return routines_.Has(launch.computation) ? absl::OkStatus() : NoKernelFor(launch.computation);
+  }
 
   absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override {
-    return std::make_unique<CpuKernel>(std::move(launch), workers_);
+    return std::make_unique<CpuKernel>(std::move(launch), routines_, workers_);
   }
 
  private:
   const DeviceInfo info_;
+  const cpu::RoutineTable routines_ = cpu::routines::All();
   WorkerPool workers_;
 };
 

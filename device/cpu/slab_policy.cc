@@ -26,19 +26,12 @@ constexpr int64_t kUsualSlabsAtOnce = 8;
 // About the last-level cache that a few cores can count on.
 constexpr int64_t kCacheBytes = 32 * kMiB;
 
-int64_t MultiplyAddsOfUnit(const Launch& launch) {
-  const auto* c = std::get_if<FlatQuant>(&launch.computation);
-  if (c == nullptr) return 0;
-  // float16 gets no dot product, so each takes twice as long.
-  return c->rows * c->columns * (c->rows + c->columns) * (c->x == DType::kFloat16 ? 2 : 1);
-}
-
 }  // namespace
 
 SlabPolicy::SlabPolicy(const Launch& launch, int threads)
     : units_(launch.partition.units),
       unit_bytes_(launch.partition.unit_input_bytes() + launch.partition.unit_output_bytes()),
-      unit_work_(unit_bytes_ + MultiplyAddsOfUnit(launch) / kMultiplyAddsPerByte),
+      unit_work_(unit_bytes_ + launch.partition.unit_multiply_adds / kMultiplyAddsPerByte),
       threads_(threads) {}
 
 SlabPolicy::Crew SlabPolicy::CrewFor(const Slab& slab) const {

@@ -1,7 +1,6 @@
 #include "device/cuda/enqueue.h"
 
 #include <algorithm>
-#include <variant>
 
 #include "device/cuda/kernels.h"
 #include "device/cuda/residents.h"
@@ -240,13 +239,13 @@ class Enqueuer {
 }  // namespace
 
 int64_t ScratchBytes(const Computation& computation, int64_t num_units) {
-  return std::visit([&](const auto& c) { return ScratchOf(c, num_units); }, computation);
+  return Computations::Visit(computation, [&](const auto& c) { return ScratchOf(c, num_units); });
 }
 
 cudaError_t EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
                         Kernels kernels) {
-  return std::visit(Enqueuer(launch.partition, slab, kernels == Kernels::kFastest, stream),
-                    launch.computation);
+  return Computations::Visit(
+      launch.computation, Enqueuer(launch.partition, slab, kernels == Kernels::kFastest, stream));
 }
 
 }  // namespace quantd::cuda

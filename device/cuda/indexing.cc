@@ -83,7 +83,7 @@ Teams::Teams(const BlockGrid& grid)
       size_(TeamSize(grid.block_rows * width_.value())) {}
 
 bool RowTeams::CanHold(const BlockGrid& grid) {
-  return grid.columns > 0 && grid.block_rows == 1 && grid.blocks_per_band == 1 &&
+  return grid.columns > 0 && grid.is_by_rows() &&
          ChunksOfRow(grid.columns) <= kMaxRounds * kMaxTeamChunks;
 }
 

@@ -1,7 +1,6 @@
 #include "device/cuda/residents.h"
 
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "device/cuda/kernels.h"
@@ -70,7 +69,7 @@ HostArrays LayOut(const C& c) {
 }  // namespace
 
 HostArrays ResidentsOf(const Computation& computation) {
-  return std::visit([](const auto& c) { return LayOut(c); }, computation);
+  return Computations::Visit(computation, [](const auto& c) { return LayOut(c); });
 }
 
 }  // namespace quantd::cuda

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "absl/strings/cord.h"
-#include "device/computation.h"
+#include "device/launch.h"
 
 namespace quantd::cuda {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
-#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "device/cuda/kernels.h"
+#include "device/device.h"
 
 namespace quantd::cuda {
 namespace {
@@ -87,6 +87,7 @@ bool TouchesLongRuns(const auto& with_given_scales) {
 }  // namespace
 
 absl::Status Claim(const Launch& launch) {
+  if (!Computations::Has(launch.computation)) return NoKernelFor(launch.computation);
   const Partition& partition = launch.partition;
   const int64_t unit_bytes = std::max(partition.unit_input_bytes(), partition.unit_output_bytes());
   if (unit_bytes > kMaxUnitBytes) {
@@ -94,7 +95,7 @@ absl::Status Claim(const Launch& launch) {
                                                  FormatBytes(kMaxUnitBytes), ", but these have ",
                                                  FormatBytes(unit_bytes)));
   }
-  return std::visit([](const auto& c) { return ClaimOf(c); }, launch.computation);
+  return Computations::Visit(launch.computation, [](const auto& c) { return ClaimOf(c); });
 }
 
 int64_t UnrolledScales(const Quantize& c) {
@@ -134,7 +135,7 @@ bool HasRowKernel(const BlockGrid& grid, DType y) {
 }
 
 bool SuitsHostMemory(const Computation& computation) {
-  return std::visit([](const auto& c) { return TouchesLongRuns(c); }, computation);
+  return Computations::Visit(computation, [](const auto& c) { return TouchesLongRuns(c); });
 }
 
 }  // namespace quantd::cuda

@@ -9,6 +9,10 @@
 
 namespace quantd::cuda {
 
+// What the GPU has kernels for.
+using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
+                                      BlockDequantize, ChannelDequantize, MxQuantize, MxDequantize>;
+
 // As Device::Claim. The rest is for launches that pass.
 absl::Status Claim(const Launch& launch);
 

@@ -1,7 +1,7 @@
 if(QUANTD_RPC)
   quantd_program(quantd_bench
     SOURCES echo.cc interfaces.cc main.cc move_bytes.cc
-    LINKS quantd_client quantd_files quantd_server)
+    LINKS quantd_client quantd_io quantd_server)
   target_compile_options(quantd_bench PRIVATE -O2)
 endif()
 

@@ -8,9 +8,9 @@
 #include "grpcpp/generic/async_generic_service.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/grpcpp.h"
-#include "proto/convert.h"
-#include "proto/frame.h"
-#include "server/rpc/serializer.h"
+#include "server/calls/serializer.h"
+#include "transport/convert.h"
+#include "transport/frame.h"
 
 namespace quantd::bench {
 namespace {

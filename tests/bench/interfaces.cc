@@ -12,11 +12,11 @@
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/slab_policy.h"
 #include "grpcpp/create_channel.h"
-#include "proto/wire.h"
-#include "server/rpc/oip/datatypes.h"
+#include "server/oip/datatypes.h"
 #include "tests/bench/echo.h"
 #include "tests/bench/move_bytes.h"
 #include "tests/server/inference_calls.h"
+#include "transport/wire.h"
 
 namespace quantd::bench {
 namespace {

@@ -17,8 +17,8 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/tuning.h"
-#include "client/cli/files/tensor_source.h"
 #include "hwy/targets.h"
+#include "io/tensor_source.h"
 #include "tests/bench/echo.h"
 #include "tests/bench/interfaces.h"
 
@@ -72,9 +72,9 @@ absl::StatusOr<Workload> LoadWorkload(const Registry& registry,
     workload.request.attributes.insert(
         std::pair<std::string, std::string>(absl::StrSplit(attribute, '=')));
   }
-  QUANTD_ASSIGN_OR_RETURN(const cli::TensorFile file, cli::TensorFile::Open(arguments[0]));
-  for (const cli::StoredTensor& stored : file.tensors) {
-    QUANTD_ASSIGN_OR_RETURN(const cli::TensorSource source, cli::OpenTensor(file, stored));
+  QUANTD_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::Open(arguments[0]));
+  for (const StoredTensor& stored : file.tensors) {
+    QUANTD_ASSIGN_OR_RETURN(const TensorSource source, OpenTensor(file, stored));
     QUANTD_ASSIGN_OR_RETURN(const Buffer bytes, source.read(0, source.spec.num_bytes()));
     workload.tensors[stored.name] = {source.spec, bytes.Share()};
     workload.request.inputs.push_back({stored.name, source.spec});

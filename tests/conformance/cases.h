@@ -55,6 +55,7 @@ Calls DynamicQuantRows();
 Calls DynamicQuantBlocks();
 Calls DynamicQuantExtremes();
 Calls DynamicQuantTies();
+Calls Amax();
 Calls MxQuantTails();
 Calls MxQuantExtremes();
 Calls DequantizeEveryCode();

@@ -36,6 +36,18 @@ Tensor TiesUnderScale(DType format, float scale, int64_t columns) {
 
 }  // namespace
 
+Calls Amax() {
+  Draw draw(29);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    for (const Shape& shape : {Shape{}, {0, 3}, {1}, {63}, {16384}, {16385}, {3, 5, 7001}})
+      calls.push_back({"amax", {{"x", draw.Normal({from, shape})}}});
+    for (const float peak : Extremes(from))
+      calls.push_back({"amax", {{"x", draw.RowsAround(Repeat({from, {1}}, {peak}), 40000)}}});
+  }
+  return calls;
+}
+
 Calls DynamicQuantRows() {
   Draw draw(30);
   Calls calls;

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: install_test.sh BUILD_FOLDER
 # Installs a build, moves it, and calls its server from a project that finds its client library.
+# Then builds the example that links its runtime.
 set -euo pipefail
 
 scratch=$(mktemp -d)
@@ -17,3 +18,8 @@ until [[ -S $scratch/socket ]]; do
   sleep 0.05
 done
 diff <("$scratch/build/consumer" "$address") <(printf '1;-2;127;')
+
+cmake -S "$(dirname "$0")/../../examples/in_process" -B "$scratch/example" -G Ninja \
+  -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake --build "$scratch/example"
+diff <("$scratch/example/in_process") <(echo '0 -1 0 127 times 2')

@@ -32,7 +32,7 @@ function(quantd_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-quantd_fuzzer(frame quantd_proto)
+quantd_fuzzer(frame quantd_transport)
 quantd_fuzzer(npy quantd_sample_files)
 quantd_fuzzer(safetensors quantd_sample_files)
 quantd_fuzzer(stream quantd_server quantd_client quantd_conformance_cases)

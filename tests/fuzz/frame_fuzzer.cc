@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
-#include "proto/convert.h"
-#include "proto/frame.h"
 #include "quantd/v1/quantd.pb.h"
 #include "tests/fuzz/fuzzer.h"
+#include "transport/convert.h"
+#include "transport/frame.h"
 
 namespace quantd::test {
 namespace {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
-#include "client/cli/files/tensor_source.h"
-#include "tests/client/cli/sample_files.h"
+#include "io/tensor_source.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/io/sample_files.h"
 
 namespace quantd::test {
 namespace {
@@ -18,11 +18,11 @@ std::string FileOf(absl::string_view input) {
   if (!absl::StartsWith(input, "{")) return std::string(input);
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(input, absl::MaxSplits('\0', 1));
-  return cli::NpyWithHeader(parts.first, parts.second);
+  return NpyWithHeader(parts.first, parts.second);
 }
 
 // Where the element that has row-major index `index` is stored.
-int64_t StoredIndex(const cli::StoredTensor& array, int64_t index) {
+int64_t StoredIndex(const StoredTensor& array, int64_t index) {
   if (!array.fortran_order) return index;
   int64_t stored = 0;
   for (auto extent = array.shape.rbegin(); extent != array.shape.rend(); ++extent) {
@@ -32,7 +32,7 @@ int64_t StoredIndex(const cli::StoredTensor& array, int64_t index) {
   return stored;
 }
 
-std::string RowMajorLittleEndian(const cli::StoredTensor& array, const std::string& data) {
+std::string RowMajorLittleEndian(const StoredTensor& array, const std::string& data) {
   const int width = array.bits / 8;
   const int number_width = array.dtype == DType::kComplex64 ? width / 2 : width;
   std::string bytes;
@@ -58,7 +58,7 @@ std::vector<std::string> Seeds() {
             absl::StrCat("{'descr': '", descr, "', 'fortran_order': ", fortran_order,
                          ", 'shape': (", absl::StrJoin(shape, ", "), ")}\n");
         seeds.push_back(absl::StrCat(header, std::string(1, '\0'), data));
-        seeds.push_back(cli::NpyWithHeader(header, data, 1 + seeds.size() % 3));
+        seeds.push_back(NpyWithHeader(header, data, 1 + seeds.size() % 3));
       }
     }
   }
@@ -66,24 +66,24 @@ std::vector<std::string> Seeds() {
 }
 
 absl::StatusOr<Verdict> Try(absl::string_view input) {
-  static const cli::TempDirectory folder;
+  static const TempDirectory folder;
   const std::string bytes = FileOf(input);
-  const absl::StatusOr<cli::TensorFile> file = cli::TensorFile::Open(folder.Write("in", bytes));
+  const absl::StatusOr<TensorFile> file = TensorFile::Open(folder.Write("in", bytes));
   if (!file.ok()) return Refusal(file.status());
   if (file->format != "npy") return Verdict::kRefused;
-  QUANTD_ASSIGN_OR_RETURN(const cli::StoredTensor array, file->Find(std::nullopt));
+  QUANTD_ASSIGN_OR_RETURN(const StoredTensor array, file->Find(std::nullopt));
   const std::string data = bytes.substr(array.offset);
   QUANTD_REQUIRE(std::ssize(data) == array.size);
   QUANTD_REQUIRE(array.size == NumElements(array.shape) * (array.bits / 8));
 
   const std::optional<DType> as = array.untyped ? std::optional(DType::kBFloat16) : std::nullopt;
   // Tiles this small send a short array down the paths of a huge one.
-  const cli::ReorderOptions reorder = {
+  const ReorderOptions reorder = {
       .scratch_directory = folder.path(), .tile_bytes = 128, .run_bytes = 16};
-  const absl::StatusOr<cli::TensorSource> source = cli::OpenTensor(*file, array, as, reorder);
+  const absl::StatusOr<TensorSource> source = OpenTensor(*file, array, as, reorder);
   if (!source.ok()) return Refusal(source.status());
   QUANTD_REQUIRE(source->spec.shape == array.shape);
-  QUANTD_ASSIGN_OR_RETURN(const std::string got, cli::ReadAll(source->read, array.size, 61));
+  QUANTD_ASSIGN_OR_RETURN(const std::string got, ReadAll(source->read, array.size, 61));
   QUANTD_REQUIRE(got == RowMajorLittleEndian(array, data));
   return Verdict::kAccepted;
 }

@@ -6,16 +6,16 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
-#include "client/cli/files/safetensors.h"
-#include "client/cli/files/tensor_source.h"
-#include "tests/client/cli/sample_files.h"
+#include "io/safetensors.h"
+#include "io/tensor_source.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/io/sample_files.h"
 
 namespace quantd::test {
 namespace {
 
-const cli::TempDirectory& Folder() {
-  static const cli::TempDirectory folder;
+const TempDirectory& Folder() {
+  static const TempDirectory folder;
   return folder;
 }
 
@@ -37,7 +37,7 @@ std::string FileOf(absl::string_view given) {
   if (!absl::StartsWith(input, "{")) return input;
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(input, absl::MaxSplits('\0', 1));
-  return cli::Safetensors(parts.first, parts.second);
+  return Safetensors(parts.first, parts.second);
 }
 
 // The tensors that Quantd can compute on.
@@ -48,23 +48,22 @@ struct Contents {
   friend bool operator==(const Contents&, const Contents&) = default;
 };
 
-absl::StatusOr<Contents> Read(const cli::TensorFile& file) {
+absl::StatusOr<Contents> Read(const TensorFile& file) {
   Contents contents;
-  for (const cli::StoredTensor& tensor : file.tensors) {
-    const absl::StatusOr<cli::TensorSource> source = cli::OpenTensor(file, tensor);
+  for (const StoredTensor& tensor : file.tensors) {
+    const absl::StatusOr<TensorSource> source = OpenTensor(file, tensor);
     if (!source.ok()) QUANTD_RETURN_IF_ERROR(Refusal(source.status()).status());
     if (!source.ok() || !CheckSpec("it", source->spec).ok()) continue;
     QUANTD_REQUIRE(source->spec.num_bytes() == tensor.size);
     contents.specs.push_back({tensor.name, source->spec});
-    QUANTD_ASSIGN_OR_RETURN(contents.data.emplace_back(),
-                            cli::ReadAll(source->read, tensor.size, 61));
+    QUANTD_ASSIGN_OR_RETURN(contents.data.emplace_back(), ReadAll(source->read, tensor.size, 61));
   }
   return contents;
 }
 
-absl::Status Write(const std::string& path, const Contents& contents, cli::Metadata metadata) {
-  QUANTD_ASSIGN_OR_RETURN(
-      const auto writer, cli::SafetensorsWriter::Create(path, contents.specs, std::move(metadata)));
+absl::Status Write(const std::string& path, const Contents& contents, Metadata metadata) {
+  QUANTD_ASSIGN_OR_RETURN(const auto writer,
+                          SafetensorsWriter::Create(path, contents.specs, std::move(metadata)));
   for (size_t i = 0; i < contents.data.size(); ++i)
     QUANTD_RETURN_IF_ERROR(writer->Write(i, 0, absl::Cord(contents.data[i])));
   return writer->Commit();
@@ -93,15 +92,15 @@ std::vector<std::string> Seeds() {
 
 absl::StatusOr<Verdict> Try(absl::string_view input) {
   const std::string bytes = FileOf(input);
-  const absl::StatusOr<cli::TensorFile> file = cli::TensorFile::Open(Folder().Write("in", bytes));
+  const absl::StatusOr<TensorFile> file = TensorFile::Open(Folder().Write("in", bytes));
   if (!file.ok()) return Refusal(file.status());
   if (file->format != "safetensors") return Verdict::kRefused;
-  for (const cli::StoredTensor& tensor : file->tensors)
+  for (const StoredTensor& tensor : file->tensors)
     QUANTD_REQUIRE(tensor.offset + tensor.size <= std::ssize(bytes));
 
   QUANTD_ASSIGN_OR_RETURN(const Contents contents, Read(*file));
   QUANTD_RETURN_IF_ERROR(Write(Folder() / "out", contents, file->metadata));
-  QUANTD_ASSIGN_OR_RETURN(const cli::TensorFile copy, cli::TensorFile::Open(Folder() / "out"));
+  QUANTD_ASSIGN_OR_RETURN(const TensorFile copy, TensorFile::Open(Folder() / "out"));
   QUANTD_ASSIGN_OR_RETURN(const Contents copied, Read(copy));
   QUANTD_REQUIRE(copied == contents);
   for (const auto& [key, value] : file->metadata) {

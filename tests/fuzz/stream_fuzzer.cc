@@ -17,15 +17,15 @@
 #include "device/cpu/cpu_device.h"
 #include "google/protobuf/text_format.h"
 #include "grpcpp/grpcpp.h"
-#include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
-#include "server/engine/engine.h"
-#include "server/rpc/messages.h"
-#include "server/rpc/server.h"
+#include "runtime/engine.h"
+#include "server/server.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/reference/call.h"
+#include "transport/convert.h"
+#include "transport/descriptions.h"
 
 namespace quantd::test {
 namespace {

@@ -116,6 +116,9 @@ class Overwriting:
         self.users = {"train.py": b"mine", "LICENSE": b"mine too"}
         for name, data in self.users.items():
             (self._original / name).write_bytes(data)
+        # As in a cache, one of the old files is a relative link.
+        (self._original / "tokenizer.json").rename(folder / "blob")
+        (self._original / "tokenizer.json").symlink_to("../blob")
         self.old = contents(self._original)
         subprocess.run([quantctl, "checkpoint", folder / "b", folder / "new", *flags], check=True)
         self.new = contents(folder / "new") | self.users
@@ -130,7 +133,7 @@ class Overwriting:
 
     def is_tidy(self):
         paths = self.destination.rglob("*")
-        return not any(path.is_symlink() or path.name.startswith(".") for path in paths)
+        return not any(".quantctl" in str(path.resolve()) for path in paths)
 
     def calls(self, *options):
         """Each call of the main thread on the file system, as its name and its ordinal."""
@@ -184,8 +187,10 @@ def test_without_links_a_kill_leaves_a_whole_model_that_the_next_run_puts_in_pla
         if found not in (overwriting.old, overwriting.new):
             assert "config.json" not in found
             swap = overwriting.destination / ".quantctl-swap"
+            is_moved = (swap / "old/tokenizer.json").is_symlink()
+            linked = {"tokenizer.json": overwriting.old["tokenizer.json"]} if is_moved else {}
             assert (
-                contents(swap / "old") | overwriting.users == overwriting.old
+                contents(swap / "old") | overwriting.users | linked == overwriting.old
                 or contents(swap / "new") | overwriting.users == overwriting.new
             )
         # Without --overwrite it is refused, but only after it has tidied up.

@@ -68,7 +68,9 @@ def test_make_credentials_certifies_an_ip_address(tmp_path):
 
 DAMAGES = {
     "emptied": lambda path, _: path.write_text(""),
-    "cut short": lambda path, _: path.write_text(path.read_text()[:150]),
+    "cut short": lambda path, _: path.write_text(
+        path.read_text()[: min(150, path.stat().st_size // 2)]
+    ),
     "removed": lambda path, _: path.unlink(),
     "mismatched": lambda path, successor: path.write_text(successor.read_text()),
 }
@@ -83,6 +85,7 @@ DAMAGES = {
         ("ca.crt", "emptied"),
         ("ca.crt", "cut short"),
         ("token", "emptied"),
+        ("token", "cut short"),
     ],
 )
 def test_the_last_good_credentials_serve_through_a_bad_rotation(tmp_path, name, damage):

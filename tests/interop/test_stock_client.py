@@ -36,9 +36,8 @@ def test_health(client):
 
 
 def test_a_watcher_of_health_sees_the_server_stop_and_does_not_hold_it_up():
-    flags = ["--drain-delay=1", "--grace-period=1000"]
     with (
-        ServerProcess("127.0.0.1:0", *flags) as server,
+        ServerProcess("127.0.0.1:0", "--grace-period=1000") as server,
         grpc.insecure_channel(server.address) as channel,
     ):
         answers = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())

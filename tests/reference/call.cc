@@ -99,6 +99,7 @@ Tensor MainInput(const OpCall& call) {
 
 Tensors Run(const OpCall& call, const Deviation& deviation) {
   const Tensor x = MainInput(call);
+  if (call.op == "amax") return Named(WholeAmax(x));
   if (call.op == "quantize") {
     return Named(Quantize(x, call.inputs.at("scales"), OptionalInput(call, "zero_points"),
                           QuantizeOptionsOf(call), deviation));

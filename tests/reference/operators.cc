@@ -306,4 +306,8 @@ Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Ten
   return FromFloats({options.dtype, x.spec.shape}, values);
 }
 
+Tensor WholeAmax(const Tensor& x) {
+  return FromFloats({DType::kFloat32, {}}, AmaxOfGroups(FloatsOf(x), Whole()));
+}
+
 }  // namespace quantd::reference

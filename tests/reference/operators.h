@@ -81,4 +81,6 @@ struct DequantizeOptions {
 Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Tensor>& zero_points,
                   const DequantizeOptions& options = {});
 
+Tensor WholeAmax(const Tensor& x);
+
 }  // namespace quantd::reference

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "client/cpp/client.h"
-#include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
 #include "tests/support/run_op.h"
+#include "transport/convert.h"
 
 namespace quantd::test {
 

@@ -9,7 +9,7 @@
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "inference/open_inference.pb.h"
-#include "proto/convert.h"
+#include "transport/convert.h"
 
 namespace quantd::test {
 

@@ -8,12 +8,12 @@
 
 #include "grpcpp/create_channel.h"
 #include "gtest/gtest.h"
-#include "proto/address.h"
-#include "server/engine/engine.h"
-#include "server/rpc/server.h"
+#include "runtime/engine.h"
+#include "server/server.h"
 #include "tests/server/calls.h"
 #include "tests/support/scripted_device.h"
 #include "tests/support/status_matchers.h"
+#include "transport/address.h"
 
 namespace quantd::test {
 namespace {

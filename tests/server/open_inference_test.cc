@@ -6,13 +6,13 @@
 
 #include "grpcpp/create_channel.h"
 #include "gtest/gtest.h"
-#include "proto/wire.h"
-#include "server/engine/engine.h"
-#include "server/rpc/oip/infer_messages.h"
-#include "server/rpc/server.h"
+#include "runtime/engine.h"
+#include "server/oip/infer_messages.h"
+#include "server/server.h"
 #include "tests/server/inference_calls.h"
 #include "tests/support/scripted_device.h"
 #include "tests/support/status_matchers.h"
+#include "transport/wire.h"
 
 namespace quantd::test {
 namespace {

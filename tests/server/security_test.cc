@@ -6,12 +6,12 @@
 #include <sstream>
 
 #include "gtest/gtest.h"
-#include "proto/address.h"
-#include "proto/credentials.h"
-#include "server/rpc/security.h"
-#include "server/rpc/server.h"
+#include "server/security/security.h"
+#include "server/server.h"
 #include "tests/server/calls.h"
 #include "tests/support/status_matchers.h"
+#include "transport/address.h"
+#include "transport/credentials.h"
 
 namespace quantd::test {
 namespace {

@@ -1,5 +1,5 @@
 // A real server, over each transport: through the client library, and through a generated stub.
-#include "server/rpc/server.h"
+#include "server/server.h"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -9,14 +9,14 @@
 #include "client/cpp/client.h"
 #include "grpcpp/grpcpp.h"
 #include "gtest/gtest.h"
-#include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
-#include "server/engine/engine.h"
+#include "runtime/engine.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/server/calls.h"
 #include "tests/support/scripted_device.h"
 #include "tests/support/status_matchers.h"
+#include "transport/convert.h"
 
 namespace quantd::test {
 namespace {
@@ -274,12 +274,13 @@ TEST_P(ServerTest, StoppingEndsARunningCallWithAnError) {
 
 TEST_P(ServerTest, ListsOperatorsAndDevices) {
   const std::vector<v1::OpSchema> ops = client().ListOps().value();
-  ASSERT_EQ(ops.size(), 9);
-  EXPECT_EQ(ops[0].name(), "quantize");
-  EXPECT_TRUE(ops[0].inputs(2).optional());
-  EXPECT_TRUE(ops[0].attributes(0).required());
-  EXPECT_EQ(ops[0].attributes(0).choices(0), "int8");
-  EXPECT_TRUE(ops[0].attributes(2).default_value().bool_value());
+  ASSERT_EQ(ops.size(), 10);
+  const auto quantize = std::ranges::find(ops, "quantize", &v1::OpSchema::name);
+  ASSERT_NE(quantize, ops.end());
+  EXPECT_TRUE(quantize->inputs(2).optional());
+  EXPECT_TRUE(quantize->attributes(0).required());
+  EXPECT_EQ(quantize->attributes(0).choices(0), "int8");
+  EXPECT_TRUE(quantize->attributes(2).default_value().bool_value());
   const std::vector<v1::DeviceStatus> devices = client().ListDevices().value();
   ASSERT_EQ(devices.size(), 1);
   EXPECT_EQ(devices[0].kind(), "cpu");
@@ -290,11 +291,11 @@ TEST(Server, SelfTestReportsAndWithdrawsAWrongDevice) {
   Devices devices;
   ScriptedDevice& npu = AddScripted(devices, "npu:0");
   npu.script.claim = [](const Launch& launch) {
-    return std::holds_alternative<PackScales>(launch.computation) ? absl::OkStatus()
-                                                                  : absl::UnimplementedError("no");
+    return launch.computation.If<PackScales>() != nullptr ? absl::OkStatus()
+                                                          : absl::UnimplementedError("no");
   };
   npu.script.after = [](const Launch& launch, const Slab& slab) {
-    slab.outputs[0].data()[2] ^= std::get<PackScales>(launch.computation).round_scale ? 1 : 0;
+    slab.outputs[0].data()[2] ^= launch.computation.As<PackScales>().round_scale ? 1 : 0;
   };
   const auto server = Server::Start({}, std::make_unique<Engine>(std::move(devices))).value();
   const Client client(server->InProcessChannel());

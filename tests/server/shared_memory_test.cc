@@ -11,13 +11,13 @@
 #include "device/cpu/cpu_device.h"
 #include "grpcpp/grpcpp.h"
 #include "gtest/gtest.h"
-#include "proto/address.h"
-#include "server/engine/engine.h"
-#include "server/rpc/server.h"
+#include "runtime/engine.h"
+#include "server/server.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/server/calls.h"
 #include "tests/support/status_matchers.h"
+#include "transport/address.h"
 
 namespace quantd::test {
 namespace {

@@ -10,11 +10,11 @@
 #include "base/text.h"
 #include "grpcpp/create_channel.h"
 #include "gtest/gtest.h"
-#include "proto/convert.h"
 #include "quantd/v1/quantd.grpc.pb.h"
 #include "tests/server/inference_calls.h"
 #include "tests/soak/server_process.h"
 #include "tests/soak/workload.h"
+#include "transport/convert.h"
 
 namespace quantd::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/status_macros.h"
-#include "server/engine/engine.h"
+#include "runtime/engine.h"
 #include "tests/support/progress.h"
 
 namespace quantd::test {

@@ -1,13 +1,13 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "absl/time/clock.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
-#include "client/cli/checkpoint/report.h"
-#include "client/cli/checkpoint/write.h"
+#include "checkpoint/checkpoint.h"
+#include "client/cli/checkpoint_report.h"
 #include "client/cli/command.h"
 #include "client/cli/on_interrupt.h"
+#include "client/cli/progress_bar.h"
 #include "client/cli/table.h"
 
 namespace quantd::cli::commands {
@@ -39,56 +39,36 @@ bool QuantizesExperts(const CheckpointPlan& plan) {
   });
 }
 
-absl::StatusOr<Destination> Survey(const Invocation& invocation, const Model& model,
-                                   const CheckpointReport& report) {
-  return SurveyDestination(report.destination, model, report.side_files,
-                           invocation.flags.Has(kOverwrite));
+absl::StatusOr<CheckpointSummary> Write(Invocation& invocation, Checkpoint& checkpoint) {
+  QUANTD_ASSIGN_OR_RETURN(const Operators operators, invocation.connection.OpenOperators());
+  const OnInterrupt on_interrupt([&checkpoint] { checkpoint.Abandon(); });
+  ProgressBar bar(invocation.console);
+  return checkpoint.Write(operators, bar.Showing(checkpoint.plan().scheme.name));
 }
 
-// Returns the destination as it was when the new model took its place.
-absl::StatusOr<Destination> Write(Invocation& invocation, const Model& model,
-                                  const CheckpointReport& report) {
-  QUANTD_ASSIGN_OR_RETURN(const auto folder, OutputFolder::Open(report.destination));
-  const OnInterrupt on_interrupt([&folder] { folder->Abandon(); });
-  QUANTD_RETURN_IF_ERROR(Survey(invocation, model, report).status());
-  QUANTD_ASSIGN_OR_RETURN(const Operators operators, Operators::Connect(invocation.connection));
-  ProgressBar progress(invocation.console);
-  QUANTD_RETURN_IF_ERROR(StageModel(model, report.plan, operators, *folder, progress));
-  // The work may have taken hours, in which the user may have added a file, or edited one.
-  QUANTD_ASSIGN_OR_RETURN(Destination destination, Survey(invocation, model, report));
-  QUANTD_RETURN_IF_ERROR(StageSideFiles(model, report.side_files, destination, *folder));
-  QUANTD_RETURN_IF_ERROR(folder->Publish(destination.replaced));
-  return destination;
-}
-
-absl::Status Checkpoint(Invocation& invocation) {
-  const absl::Time start = absl::Now();
+absl::Status Quantize(Invocation& invocation) {
   const FlagValues& flags = invocation.flags;
-  const std::string& destination = invocation.operands[1];
   if (!flags.Has(kScheme)) {
     return Invalid("no scheme is given; add one, as in --scheme FP8_DYNAMIC (--help lists them)");
   }
-  QUANTD_ASSIGN_OR_RETURN(const Scheme* scheme, FindScheme(flags.Get(kScheme), flags.Get(kLayout)));
-  QUANTD_ASSIGN_OR_RETURN(const Model model, Model::Open(invocation.operands[0]));
-  QUANTD_ASSIGN_OR_RETURN(const CheckpointPlan plan,
-                          PlanCheckpoint(model, *scheme, flags.All(kIgnore)));
-  QUANTD_ASSIGN_OR_RETURN(const SideFiles side_files, FindSideFiles(model));
-  QUANTD_RETURN_IF_ERROR(CheckApart(destination, model, side_files));
-
-  if (!scheme->decodes_experts && QuantizesExperts(plan)) {
-    invocation.console.Say(absl::StrCat(scheme->name,
+  CheckpointRequest request = {.source = invocation.operands[0],
+                               .destination = invocation.operands[1],
+                               .scheme = flags.Get(kScheme),
+                               .layout = flags.Get(kLayout),
+                               .ignore = {flags.All(kIgnore).begin(), flags.All(kIgnore).end()},
+                               .overwrite = flags.Has(kOverwrite)};
+  QUANTD_ASSIGN_OR_RETURN(const auto checkpoint, Checkpoint::Plan(std::move(request)));
+  const Scheme& scheme = checkpoint->plan().scheme;
+  if (!scheme.decodes_experts && QuantizesExperts(checkpoint->plan())) {
+    invocation.console.Say(absl::StrCat(scheme.name,
                                         " experts are for vLLM: transformers 5.27 stops at them "
                                         "with an error; for transformers, take another scheme"));
   }
-
-  CheckpointReport report = {plan, side_files, destination};
-  const bool is_dry = flags.Has(kDryRun);
-  QUANTD_ASSIGN_OR_RETURN(const Destination found, is_dry ? Survey(invocation, model, report)
-                                                          : Write(invocation, model, report));
-  report.kept_in_destination = found.kept;
-  if (!is_dry) report.time = absl::Now() - start;
+  QUANTD_ASSIGN_OR_RETURN(const CheckpointSummary summary, flags.Has(kDryRun)
+                                                               ? checkpoint->DryRun()
+                                                               : Write(invocation, *checkpoint));
   // The JSON of a large model is too long to build for nothing.
-  invocation.Print(invocation.json ? report.ToJson() : Json(), report.ToText());
+  invocation.Print(invocation.json ? summary.ToJson() : Json(), CheckpointReport(summary));
   return absl::OkStatus();
 }
 
@@ -103,7 +83,7 @@ extern constexpr Command checkpoint = {
     .max_operands = 2,
     .choices = SchemeTable,
     .details = "transformers and vLLM load compressed-tensors, and vllm-ascend loads modelslim.\n",
-    .run = Checkpoint,
+    .run = Quantize,
 };
 
 }  // namespace quantd::cli::commands

@@ -3,8 +3,9 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "checkpoint/compare/comparison.h"
 #include "client/cli/command.h"
-#include "client/cli/compare/comparison.h"
+#include "client/cli/progress_bar.h"
 #include "client/cli/table.h"
 
 namespace quantd::cli::commands {
@@ -100,9 +101,10 @@ std::string ComparisonText(const Comparison& comparison, bool all) {
 absl::Status CompareSides(Invocation& invocation) {
   QUANTD_ASSIGN_OR_RETURN(const Side a, OpenSide(invocation.operands[0]));
   QUANTD_ASSIGN_OR_RETURN(const Side b, OpenSide(invocation.operands[1]));
-  QUANTD_ASSIGN_OR_RETURN(const Operators operators, Operators::Connect(invocation.connection));
+  QUANTD_ASSIGN_OR_RETURN(const Operators operators, invocation.connection.OpenOperators());
   ProgressBar progress(invocation.console);
-  QUANTD_ASSIGN_OR_RETURN(const Comparison comparison, Compare(a, b, operators, progress));
+  QUANTD_ASSIGN_OR_RETURN(const Comparison comparison,
+                          Compare(a, b, operators, progress.Showing("comparing")));
   progress.Erase();
   invocation.Print(ComparisonJson(comparison),
                    ComparisonText(comparison, invocation.flags.Has(kAll)));

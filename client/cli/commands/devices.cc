@@ -6,9 +6,8 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
-#include "client/cpp/client.h"
+#include "io/json.h"
 
 namespace quantd::cli::commands {
 namespace {
@@ -51,8 +50,8 @@ std::string DevicesText(const std::vector<v1::DeviceStatus>& statuses) {
 }
 
 absl::Status Devices(Invocation& invocation) {
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
-  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::DeviceStatus> all, client->ListDevices());
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::DeviceStatus> all,
+                          invocation.connection.ListDevices());
   const std::string& pin = invocation.connection.device();
   std::vector<v1::DeviceStatus> shown;
   std::vector<absl::string_view> names;

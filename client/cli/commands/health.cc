@@ -1,7 +1,7 @@
 #include "base/status_macros.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cpp/client.h"
+#include "io/json.h"
 
 namespace quantd::cli::commands {
 namespace {

@@ -4,10 +4,10 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/operands.h"
 #include "client/cli/table.h"
-#include "client/cpp/client.h"
+#include "io/json.h"
+#include "runtime/executor.h"
 #include "tensor/parse_dtype.h"
 
 namespace quantd::cli::commands {
@@ -38,8 +38,8 @@ absl::Status Infer(Invocation& invocation) {
     if (!spec.ok()) return WithContext(name, spec.status());
     call.inputs.push_back({name, *std::move(spec)});
   }
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
-  QUANTD_ASSIGN_OR_RETURN(const std::vector<NamedSpec> outputs, client->Infer(call));
+  QUANTD_ASSIGN_OR_RETURN(const Executor* executor, invocation.connection.executor());
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<NamedSpec> outputs, executor->Infer(call));
 
   Table table;
   for (const auto& [name, spec] : outputs) {

@@ -5,9 +5,9 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/files/tensor_file.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "io/json.h"
+#include "io/tensor_file.h"
 
 namespace quantd::cli::commands {
 namespace {

@@ -1,9 +1,8 @@
 #include "base/status_macros.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/op_schema.h"
 #include "client/cli/table.h"
-#include "client/cpp/client.h"
+#include "io/json.h"
 
 namespace quantd::cli::commands {
 namespace {
@@ -17,8 +16,7 @@ absl::Status DescribeOne(Invocation& invocation) {
 
 absl::Status Ops(Invocation& invocation) {
   if (!invocation.operands.empty()) return DescribeOne(invocation);
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
-  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::OpSchema> schemas, client->ListOps());
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::OpSchema> schemas, invocation.connection.ListOps());
   Table table;
   for (const v1::OpSchema& op : schemas) table.Add({op.name(), op.summary()});
   invocation.Print(Json::Object({{"ops", Json::ArrayOf(schemas, OpJson)}}), table.ToString());

@@ -9,12 +9,12 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/files/safetensors.h"
 #include "client/cli/inputs.h"
-#include "client/cli/json.h"
 #include "client/cli/op_schema.h"
 #include "client/cli/progress_bar.h"
-#include "client/cpp/client.h"
+#include "io/json.h"
+#include "io/safetensors.h"
+#include "runtime/executor.h"
 
 namespace quantd::cli::commands {
 namespace {
@@ -140,14 +140,14 @@ absl::Status Run(Invocation& invocation) {
 
   Report report = {.op = op.name(), .file = path};
   for (const Input& input : call.inputs) report.inputs.push_back({input.name, input.spec});
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
-  QUANTD_ASSIGN_OR_RETURN(report.outputs, client->Infer(call));
+  QUANTD_ASSIGN_OR_RETURN(const Executor* executor, invocation.connection.executor());
+  QUANTD_ASSIGN_OR_RETURN(report.outputs, executor->Infer(call));
   QUANTD_ASSIGN_OR_RETURN(const auto writer, SafetensorsWriter::Create(path, report.outputs));
 
   const absl::Time start = absl::Now();
   QUANTD_RETURN_IF_ERROR(WarmUp(call));
   FileSink sink(call.op, report.outputs, *writer, progress);
-  QUANTD_ASSIGN_OR_RETURN(report.summary, client->Run(call, sink));
+  QUANTD_ASSIGN_OR_RETURN(report.summary, executor->Run(call, sink));
   report.time = absl::Now() - start;
   for (const auto& file : open.files) QUANTD_RETURN_IF_ERROR(file->CheckUnchanged());
   QUANTD_RETURN_IF_ERROR(writer->Commit());

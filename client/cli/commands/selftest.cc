@@ -5,9 +5,8 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
-#include "client/cpp/client.h"
+#include "io/json.h"
 
 namespace quantd::cli::commands {
 namespace {
@@ -59,9 +58,8 @@ std::string TestText(const v1::DeviceSelfTest& test) {
 }
 
 absl::Status SelfTest(Invocation& invocation) {
-  QUANTD_ASSIGN_OR_RETURN(const Client* client, invocation.connection.client());
   QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::DeviceSelfTest> tests,
-                          client->SelfTest(invocation.connection.device()));
+                          invocation.connection.SelfTest());
   std::string text;
   for (const v1::DeviceSelfTest& test : tests) text += TestText(test);
   invocation.Print(Json::Object({{"devices", Json::ArrayOf(tests, TestJson)}}), text);

@@ -4,7 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "base/status_macros.h"
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
 #include "device/ascend/recipes/rectangles.h"
 
 namespace quantd::ascend {

@@ -1,6 +1,6 @@
 // The computations that turn each element into another on its own.
 #include "base/status_macros.h"
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
 
 namespace quantd::ascend {
 

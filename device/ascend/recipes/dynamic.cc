@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/status_macros.h"
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
 #include "device/ascend/recipes/rectangles.h"
 #include "device/ascend/recipes/scale_check.h"
 
@@ -145,8 +145,7 @@ TensorSpec ScalesOf(const MxGrid& grid) {
 absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target) {
   if (c.scale != DType::kFloat32) return Decline("the kernel writes float32 scales only");
   if (c.scale_floor != 0) return Decline("the kernel has no scale_floor");
-  const bool by_rows = c.grid.block_rows == 1 && c.grid.blocks_per_band == 1;
-  return by_rows ? QuantizeRows(c, target) : QuantizeBlocks(c, target);
+  return c.grid.is_by_rows() ? QuantizeRows(c, target) : QuantizeBlocks(c, target);
 }
 
 absl::StatusOr<Recipe> MakeRecipe(const MxQuantize& c, Target target) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
 #include "device/ascend/recipes/scale_check.h"
 
 namespace quantd::ascend {

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
+#include "device/device.h"
 #include "tensor/scalar_codec.h"
 
 namespace quantd::ascend {
 
 absl::StatusOr<Recipe> RecipeFor(const Computation& computation, Target target) {
-  return std::visit([&](const auto& c) { return MakeRecipe(c, target); }, computation);
+  if (!Computations::Has(computation)) return NoKernelFor(computation);
+  return Computations::Visit(computation, [&](const auto& c) { return MakeRecipe(c, target); });
 }
 
 absl::Status Require(const Chip& chip, Work work, DType from, DType to) {

@@ -8,7 +8,7 @@
 #include "device/ascend/call.h"
 #include "device/ascend/cann/cann.h"
 #include "device/ascend/chip.h"
-#include "device/computation.h"
+#include "device/launch.h"
 #include "device/slab.h"
 
 namespace quantd::ascend {

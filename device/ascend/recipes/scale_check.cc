@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/ascend/recipes/parts.h"
+#include "device/ascend/recipes/call_building.h"
 #include "tensor/scalar_codec.h"
 
 namespace quantd::ascend {

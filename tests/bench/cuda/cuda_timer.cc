@@ -19,7 +19,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "server/engine/engine.h"
+#include "runtime/engine.h"
 #include "tensor/parse_dtype.h"
 #include "tests/conformance/inputs.h"
 #include "tests/device/cuda/on_gpu.h"

@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/checkpoint/model.h"
+#include "checkpoint/model.h"
 #include "tests/client/cli/run_quantctl.h"
-#include "tests/client/cli/sample_files.h"
+#include "tests/io/sample_files.h"
 
 namespace quantd::cli {
 namespace {
@@ -353,7 +353,7 @@ TEST_F(CheckpointTest, CarriesFilesThroughTheLinksOfACache) {
 }
 
 TEST_F(CheckpointTest, CarriesWhatAModelNeedsAndNamesTheRest) {
-  Source({kLayer}, R"({"auto_map": {"AutoModel": "net.MyModel"}, "data": "train.jsonl"})");
+  Source({kLayer}, R"({"auto_map": {"AutoModel": "net.MyModel"}, "trainer": "train.Trainer"})");
   Touch("src",
         {"LICENSE", "README.md", "generation_config.json", "spiece.model", "rope.py",
          "pool/config.json", "words.txt", "ops/attention.py", "secrets.env", "train.py",
@@ -373,6 +373,33 @@ TEST_F(CheckpointTest, CarriesWhatAModelNeedsAndNamesTheRest) {
   EXPECT_THAT(List("dst/pool"), ElementsAre("config.json"));
 }
 
+TEST_F(CheckpointTest, TellsAModelsFilesFromOthersOfLikeNames) {
+  const std::vector<std::string> models = {"ACCEPTABLE_USE_POLICY.md",
+                                           "LICENSE-CC-BY-NC-4.0",
+                                           "LICENSE.DeepSeek",
+                                           "README_zh.md",
+                                           "helpers.py",
+                                           "license.txt",
+                                           "ops/__init__.py",
+                                           "query_0_Transformer/config.json"};
+  const std::vector<std::string> others = {"2024_Backup/model.safetensors",
+                                           "LICENSE_KEY.txt",
+                                           "configuration.py",
+                                           "deploy.yaml.jinja",
+                                           "email_templates/a.jinja",
+                                           "processing_customer_data.py",
+                                           "sentence_splitter_config.json"};
+  Source({kLayer}, R"({"auto_map": {"AutoConfig": "my-conf.Config"}})");
+  Touch("src", models);
+  Touch("src", others);
+  directory_.Write("src/my-conf.py", "from .ops.attention import f\n");
+  directory_.Write("src/ops/attention.py", "from ..helpers import g\n");
+  directory_.Write("src/router_config.json", R"({"types": {"query_0_Transformer": "a.b.C"}})");
+  Quantize("W8A8");
+  for (const std::string& name : models) EXPECT_TRUE(fs::exists("dst/" + name)) << name;
+  for (const std::string& name : others) EXPECT_FALSE(fs::exists("dst/" + name)) << name;
+}
+
 TEST_F(CheckpointTest, ALinkBringsInNoSecret) {
   Touch(".", {"key", "private.md", "base/vocab.json", "src/.env"});
   for (const char* name : {"key", "private.md"}) fs::permissions(name, fs::perms::owner_all);
@@ -380,8 +407,13 @@ TEST_F(CheckpointTest, ALinkBringsInNoSecret) {
   fs::create_symlink("../key", "src/README.md");
   fs::create_symlink("../private.md", "src/NOTICE.md");
   fs::create_symlink(".env", "src/LICENSE");
+  Touch(".", {"home/notes/README.txt", "home/blobs/id_rsa"});
+  fs::permissions("home", fs::perms::owner_all);
+  fs::create_symlink("../home/notes/README.txt", "src/README.txt");
+  fs::create_symlink("../home/blobs/id_rsa", "src/merges.txt");
   fs::create_symlink("../base/vocab.json", "src/vocab.json");
-  EXPECT_THAT(Quantize("W8A8"), HasSubstr("left behind: LICENSE, NOTICE.md, README.md\n"));
+  EXPECT_THAT(Quantize("W8A8"),
+              HasSubstr("left behind: LICENSE, NOTICE.md, README.md, README.txt, merges.txt\n"));
   EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors", "vocab.json"));
 }
 
@@ -400,6 +432,11 @@ TEST_F(CheckpointTest, NothingIsMoreReadableThanItsSource) {
   umask(usual_mask);
   for (const auto& [name, before, after] : modes)
     EXPECT_EQ(static_cast<int>(fs::status(fs::path("dst") / name).permissions()), after) << name;
+
+  // Nor does overwriting open up a model that was private.
+  Source({kLayer});
+  Quantize("W8A8");
+  EXPECT_EQ(static_cast<int>(fs::status("dst/model.safetensors").permissions()), 0600);
 }
 
 TEST_F(CheckpointTest, ReplacesOnlyAModelAndOnlyWhenAsked) {
@@ -407,10 +444,11 @@ TEST_F(CheckpointTest, ReplacesOnlyAModelAndOnlyWhenAsked) {
   EXPECT_THAT(ErrorOf("dst"), HasSubstr("add --overwrite"));
   Touch("dst", {"notes/mine"});
   EXPECT_THAT(ErrorOf("dst/notes --overwrite"), HasSubstr("no model, such as 'mine'"));
-  Touch("thesis", {"chapter1.tex", "embeddings.safetensors"});
+  Touch("thesis", {"chapter1.tex", "embeddings.safetensors", "pytorch_model.bin"});
   directory_.Write("thesis/config.json", R"({"theme": "dark"})");
   EXPECT_THAT(ErrorOf("thesis --overwrite"), HasSubstr("no model, such as 'chapter1.tex'"));
-  EXPECT_THAT(List("thesis"), ElementsAre("chapter1.tex", "config.json", "embeddings.safetensors"));
+  EXPECT_THAT(List("thesis"), ElementsAre("chapter1.tex", "config.json", "embeddings.safetensors",
+                                          "pytorch_model.bin"));
 
   fs::create_symlink("../src/model.safetensors", "dst/model.safetensors");
   Quantize("W8A8");

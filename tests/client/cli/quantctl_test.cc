@@ -10,12 +10,12 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/files/tensor_source.h"
 #include "client/cli/progress_bar.h"
-#include "server/engine/engine.h"
-#include "server/rpc/server.h"
+#include "io/tensor_source.h"
+#include "runtime/engine.h"
+#include "server/server.h"
 #include "tests/client/cli/run_quantctl.h"
-#include "tests/client/cli/sample_files.h"
+#include "tests/io/sample_files.h"
 #include "tests/support/scripted_device.h"
 
 namespace quantd::cli {

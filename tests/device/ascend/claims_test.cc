@@ -5,9 +5,8 @@
 #include "device/ascend/ascend_device.h"
 #include "device/ascend/chip.h"
 #include "device/ascend/recipes/rectangles.h"
-#include "device/launch_kind.h"
-#include "device/self_test/self_test.h"
 #include "gmock/gmock.h"
+#include "runtime/self_test/self_test.h"
 #include "tests/device/ascend/fixture.h"
 #include "tests/reference/call.h"
 #include "tests/reference/tensors.h"
@@ -262,7 +261,7 @@ class ClaimRecorder final : public Device {
   const DeviceInfo& info() const override { return device_.info(); }
   absl::Status Claim(const Launch& launch) const override {
     if (launch.partition.units > 0 && device_.Claim(launch).ok()) {
-      kinds.insert(LaunchKind(launch.computation));
+      kinds.insert(launch.computation.kind());
     }
     return absl::UnimplementedError("only recording");
   }

@@ -7,9 +7,9 @@
 
 #include "device/ascend/ascend_device.h"
 #include "device/cpu/cpu_device.h"
-#include "device/self_test/self_test.h"
 #include "gmock/gmock.h"
-#include "server/engine/engine.h"
+#include "runtime/engine.h"
+#include "runtime/self_test/self_test.h"
 #include "tests/conformance/compare.h"
 #include "tests/device/ascend/fixture.h"
 

@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-#include "device/self_test/self_test.h"
 #include "gtest/gtest.h"
+#include "runtime/self_test/self_test.h"
 #include "tests/conformance/compare.h"
 #include "tests/conformance/conformance.h"
 #include "tests/device/cuda/on_gpu.h"

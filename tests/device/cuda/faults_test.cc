@@ -4,9 +4,9 @@
 
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/cuda_device.h"
-#include "device/self_test/self_test.h"
 #include "gtest/gtest.h"
-#include "server/engine/engine.h"
+#include "runtime/engine.h"
+#include "runtime/self_test/self_test.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/device/cuda/on_gpu.h"

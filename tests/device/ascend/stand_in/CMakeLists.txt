@@ -1,8 +1,5 @@
 # A stand-in for CANN: shared libraries under CANN's own names, in one folder for each release.
 
-set_target_properties(quantd_base quantd_tensor quantd_reference
-  PROPERTIES POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CANN_STAND_IN_DIR ${CMAKE_CURRENT_BINARY_DIR} PARENT_SCOPE)
 
 # The state that the libraries share, and the tests' control of it. It has none of CANN's symbols.

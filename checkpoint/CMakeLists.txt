@@ -1,0 +1,9 @@
+quantd_library(quantd_checkpoint
+  SOURCES architectures.cc band_codec.cc checkpoint.cc destination.cc experts.cc ignore_patterns.cc
+          layer_rules.cc manifests.cc model.cc model_files.cc names.cc operators.cc output_folder.cc
+          plan.cc scheme.cc side_files.cc tasks.cc write.cc
+          compare/comparand.cc compare/comparison.cc compare/difference.cc
+  LINKS quantd_executor quantd_io absl::flat_hash_map absl::flat_hash_set PkgConfig::regex)
+# Built for a short compile. The files that loop over tensors' bytes ask for more.
+target_compile_options(quantd_checkpoint PRIVATE -Og)
+quantd_vectorize(band_codec.cc compare/difference.cc)

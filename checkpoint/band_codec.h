@@ -1,0 +1,35 @@
+// Turns a band of a weight's rows into a scheme's stored form and back, through the operators.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/operators.h"
+#include "checkpoint/scheme.h"
+#include "tensor/tensor.h"
+
+namespace quantd {
+
+// The bytes are those of the files. The specs are logical: int4 [N, K], not int32 [N, K / 8].
+struct StoredBand {
+  Tensor codes;
+  Tensor scales;
+};
+
+// The index of the first NaN or infinity in a float16, bfloat16, float32 or float8_e8m0 tensor.
+// Other dtypes are not looked at.
+std::optional<int64_t> FindNonFinite(const Tensor& tensor);
+
+// The rows of about `elements` elements that make whole blocks. At least one block's.
+int64_t BandRows(const Block& block, int64_t columns, int64_t elements);
+
+// A block with a NaN or an infinity gets a scale that is not finite.
+absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
+                                      const Tensor& rows);
+
+// Returns float32.
+absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme,
+                                  StoredBand band);
+
+}  // namespace quantd

@@ -1,0 +1,61 @@
+// A Hugging Face model folder, read as far as its headers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/scheme.h"
+#include "io/file.h"
+#include "io/json_object.h"
+#include "io/stored_tensor.h"
+#include "tensor/spec.h"
+#include "tensor/tensor.h"
+
+namespace quantd {
+
+inline constexpr char kConfigFile[] = "config.json";
+inline constexpr char kModelSlimDescriptionFile[] = "quant_model_description.json";
+
+// The file for shard `index`, from 0, of `count`.
+std::string ShardFileName(Layout layout, size_t index, size_t count);
+std::string IndexFileName(Layout layout);
+
+struct ModelTensor {
+  // `count` rows from `first`, of a matrix.
+  absl::StatusOr<Tensor> ReadRows(int64_t first, int64_t count) const;
+  // `count` elements from `first`, as a vector.
+  absl::StatusOr<Tensor> ReadElements(int64_t first, int64_t count) const;
+
+  TensorSpec spec;
+  std::shared_ptr<const File> file;
+  int64_t offset = 0;
+  size_t shard = 0;
+};
+
+using ModelTensors = std::map<std::string, ModelTensor, std::less<>>;
+
+struct Shard {
+  std::string name;  // In the model's folder.
+  std::shared_ptr<const File> file;
+  Metadata metadata;
+};
+
+struct Model {
+  // Checks that the index and the shards agree.
+  static absl::StatusOr<Model> Open(const std::string& folder);
+
+  std::string folder;
+  // Whose file names it has. A model that is not quantized has those of compressed-tensors.
+  Layout layout = Layout::kCompressedTensors;
+  JsonObject config;
+  JsonObject index;  // Empty if there is none.
+  std::vector<Shard> shards;
+  ModelTensors tensors;
+};
+
+}  // namespace quantd

@@ -1,0 +1,104 @@
+#include "client/cli/checkpoint_report.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "checkpoint/names.h"
+#include "client/cli/table.h"
+
+namespace quantd::cli {
+namespace {
+
+struct Totals {
+  void Add(const Step& step) {
+    ++tensors;
+    before += step.source.spec.num_bytes();
+    after += step.output_bytes();
+  }
+
+  int64_t tensors = 0;
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
+// Modules that differ only in their numbers share a row.
+std::string ModuleTable(const CheckpointPlan& plan) {
+  static const RE2 number(R"(\b\d+\b)");
+  using Key = std::tuple<Action, std::string, std::string, std::string>;
+  std::map<Key, std::pair<std::string, Totals>> rows;
+  for (const Step& step : plan.steps) {
+    if (step.action != Action::kQuantize && step.action != Action::kKeep) continue;
+    const std::string module(LeafOf(step.name) == "weight" ? ParentOf(step.name) : step.name);
+    std::string pattern = module;
+    RE2::GlobalReplace(&pattern, number, "*");
+    auto& [name, totals] = rows[{step.action, pattern, ToString(step.source.spec), step.reason}];
+    name = totals.tensors == 0 ? module : pattern;
+    totals.Add(step);
+  }
+  Table table;
+  table.Add({"module", "count", "weight", "before", "after", "action"});
+  for (const auto& [key, row] : rows) {
+    const auto& [action, pattern, spec, reason] = key;
+    const auto& [name, totals] = row;
+    table.Add({name, absl::StrCat(totals.tensors), spec, FormatBytes(totals.before),
+               FormatBytes(totals.after),
+               absl::StrCat(NameOf(action), reason.empty() ? "" : ": ", reason)});
+  }
+  return table.ToString();
+}
+
+std::string CountLines(const CheckpointPlan& plan) {
+  int64_t quantized = 0;
+  std::map<std::string, Totals> kept;
+  for (const Step& step : plan.steps) {
+    if (step.action == Action::kQuantize) ++quantized;
+    if (step.action == Action::kKeep) kept[step.reason].Add(step);
+  }
+  std::string lines = absl::StrFormat("%s for %s: %d of %d tensors\n", plan.scheme.name,
+                                      NameOf(plan.scheme.layout), quantized, plan.steps.size());
+  for (const auto& [reason, totals] : kept) {
+    absl::StrAppendFormat(&lines, "kept %d (%s): %s\n", totals.tensors, FormatBytes(totals.before),
+                          Printable(reason));
+  }
+  return lines;
+}
+
+template <class Names>
+std::string FileLine(absl::string_view label, const Names& names) {
+  constexpr size_t kMostNames = 40;
+  if (names.empty()) return "";
+  const size_t shown = std::min(names.size(), kMostNames);
+  const std::string rest = absl::StrCat(", and ", names.size() - shown, " more that --json lists");
+  return absl::StrCat(
+      label, Printable(absl::StrJoin(names.begin(), std::next(names.begin(), shown), ", ")),
+      shown < names.size() ? rest : "", "\n");
+}
+
+}  // namespace
+
+std::string CheckpointReport(const CheckpointSummary& summary) {
+  const auto& [plan, side_files, path, destination, time] = summary;
+  const int64_t before = summary.bytes_before();
+  const int64_t after = summary.bytes_after();
+  std::string text = time ? "" : ModuleTable(plan) + "\n";
+  absl::StrAppend(&text, CountLines(plan), time ? "" : FileLine("carried: ", summary.carried()),
+                  FileLine("left behind: ", side_files.left_behind),
+                  FileLine("of those, links to a private file or to another kind of file: ",
+                           side_files.stray_links),
+                  FileLine("the destination keeps its own: ", destination.kept),
+                  FileLine("removed with the old weights: ", summary.removed()));
+  absl::StrAppendFormat(&text, "%s: %s to %s (%.0f%%)", Printable(path), FormatBytes(before),
+                        FormatBytes(after), 100.0 * after / before);
+  if (!time) return text + "; nothing was written\n";
+  const double seconds = std::max(absl::ToDoubleSeconds(*time), 1e-6);
+  return text + absl::StrFormat(" in %.2f s (%s/s)\n", seconds,
+                                FormatBytes(static_cast<int64_t>(before / seconds)));
+}
+
+}  // namespace quantd::cli

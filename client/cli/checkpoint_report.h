@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+
+namespace quantd::cli {
+
+// What `quantctl checkpoint` prints. A dry run lists every matrix, and a real one counts them.
+std::string CheckpointReport(const CheckpointSummary& summary);
+
+}  // namespace quantd::cli

@@ -1,0 +1,93 @@
+#include "runtime/in_place.h"
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace quantd {
+namespace {
+
+constexpr std::chrono::milliseconds kAskingInterval(50);
+
+// What a device's thread shares with the caller's.
+struct Pending {
+  std::atomic<bool> abandoned = false;
+  std::mutex mutex;
+  std::condition_variable ended;
+  std::optional<absl::Status> outcome;
+};
+
+absl::Status RunSlab(Placement& placement, Slab slab, absl::FunctionRef<bool()> go_on) {
+  const auto pending = std::make_shared<Pending>();
+  slab.abandoned = {pending, &pending->abandoned};
+  placement.Submit(std::move(slab), [pending](const absl::Status& outcome) {
+    const std::lock_guard lock(pending->mutex);
+    pending->outcome = Unshared(outcome);
+    pending->ended.notify_one();
+  });
+  std::unique_lock lock(pending->mutex);
+  while (!pending->outcome) {
+    if (pending->ended.wait_for(lock, kAskingInterval) == std::cv_status::no_timeout) continue;
+    lock.unlock();
+    if (!pending->abandoned && !go_on()) pending->abandoned = true;
+    lock.lock();
+  }
+  return pending->abandoned ? absl::CancelledError("interrupted") : *pending->outcome;
+}
+
+absl::Status Run(DevicePool& pool, const Request& request, const Plan& plan,
+                 absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
+                 absl::FunctionRef<bool()> go_on) {
+  const Partition& partition = plan.launch.partition;
+  Slab slab = {.num_units = partition.units, .read_late = true};
+  slab.inputs.resize(plan.sliced_inputs.size());
+  Residents residents;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, spec] = request.inputs[i];
+    const size_t place = std::ranges::find(plan.sliced_inputs, name) - plan.sliced_inputs.begin();
+    absl::Cord bytes = Borrow(inputs[i], spec.num_bytes());
+    if (place < slab.inputs.size()) {
+      slab.inputs[place] = std::move(bytes);
+    } else {
+      residents[name] = {spec, std::move(bytes)};
+    }
+  }
+  const auto launch = std::make_shared<Launch>(plan.launch);
+  if (plan.bind) QUANTD_RETURN_IF_ERROR(plan.bind(residents, launch->computation));
+  if (partition.units == 0) return absl::OkStatus();
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const int64_t size = partition.outputs[i].OffsetOf(partition.units);
+    const std::shared_ptr<uint8_t> unowned(std::shared_ptr<void>(),
+                                           static_cast<uint8_t*>(outputs[i]));
+    slab.outputs.push_back(plan.IsReduced(i) ? Buffer::Allocate(size) : Buffer(unowned, size));
+  }
+  const auto written = slab.outputs;
+  QUANTD_ASSIGN_OR_RETURN(const std::shared_ptr<Placement> placement, pool.Place(launch));
+  QUANTD_RETURN_IF_ERROR(RunSlab(*placement, std::move(slab), go_on));
+  for (const Reduction& reduction : plan.reductions) {
+    auto* const total = static_cast<uint8_t*>(outputs[reduction.output]);
+    std::memset(total, 0, plan.outputs[reduction.output].num_bytes());
+    reduction.FoldUnits(partition, written[reduction.output], total);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunInPlace(DevicePool& pool, const Request& request, const PlannedRequest& planned,
+                        absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
+                        absl::FunctionRef<bool()> go_on) {
+  return WithContext(planned.schema->name,
+                     Run(pool, request, planned.plan, inputs, outputs, go_on));
+}
+
+}  // namespace quantd

@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <random>
+
+#include "runtime/self_test/run_launch.h"
+#include "runtime/self_test/samples.h"
+
+namespace quantd {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+class InputMaker {
+ public:
+  InputMaker(Device& cpu, const Partition& partition, uint32_t seed)
+      : cpu_(cpu), partition_(partition), random_(seed) {}
+
+  std::vector<Buffer> operator()(const Quantize& c) { return {Make(0, c.x, &InputMaker::Hostile)}; }
+  std::vector<Buffer> operator()(const PackScales& /*c*/) { return {}; }
+  std::vector<Buffer> operator()(const FlatQuant& c) { return {Make(0, c.x, &InputMaker::Plain)}; }
+  std::vector<Buffer> operator()(const BlockQuantize& c) {
+    return {WithZeroBlock(c.x, c.grid.block_columns)};
+  }
+  std::vector<Buffer> operator()(const MxQuantize& c) {
+    return {WithZeroBlock(c.x, MxGrid::kBlock)};
+  }
+  std::vector<Buffer> operator()(const ChannelDequantize& c) {
+    return {Make(0, c.x, &InputMaker::Plain)};
+  }
+
+  std::vector<Buffer> operator()(const Convert& c) {
+    if (c.x == DType::kFloat8E8M0) return {ScaleCodes(0)};
+    return {Make(0, c.x, &InputMaker::Hostile)};
+  }
+
+  std::vector<Buffer> operator()(const BlockDequantize& c) {
+    std::vector<Buffer> inputs = {Make(0, c.x, &InputMaker::Plain),
+                                  Make(1, c.scales, &InputMaker::Plain)};
+    if (c.zero_points) inputs.push_back(Make(2, *c.zero_points, &InputMaker::Plain));
+    return inputs;
+  }
+
+  std::vector<Buffer> operator()(const MxDequantize& c) {
+    return {Make(0, c.x, &InputMaker::Plain), ScaleCodes(1)};
+  }
+
+ private:
+  int64_t BytesIn(size_t input) const {
+    return partition_.inputs[input].OffsetOf(partition_.units);
+  }
+
+  // In (-8, 8), and well clear of the subnormals.
+  float Plain() { return (static_cast<float>(random_() % (1 << 23)) - 0x1p22F + 0.5F) * 0x1p-19F; }
+
+  // Values of every size that a narrow format has, with many ties and a few that are not finite.
+  float Hostile() {
+    constexpr float kEdges[] = {0.0F,   -0.0F,   kInfinity, -kInfinity, NAN,
+                                127.5F, -128.5F, 464,       57344,      1e10F};
+    const uint32_t pick = random_();
+    const int exponent = static_cast<int>(pick >> 8) % 26 - 12;
+    if (pick % 64 == 0) return kEdges[(pick >> 8) % std::size(kEdges)];
+    if (pick % 4 == 0) return std::ldexp(std::round(Plain() * 4) + 0.5F, exponent / 3);
+    return pick % 4 == 1 ? Plain() * 16
+                         : std::ldexp(Plain() + std::copysign(1.0F, Plain()) * 8, exponent);
+  }
+
+  Buffer Make(size_t input, DType dtype, float (InputMaker::*draw)()) {
+    const int64_t elements = BytesIn(input) * 8 / BitsOf(dtype);
+    const Buffer values = Buffer::Allocate(BytesOf(DType::kFloat32, elements));
+    std::generate_n(reinterpret_cast<float*>(values.data()), elements,
+                    [&] { return (this->*draw)(); });
+    return ConvertOn(cpu_, values, DType::kFloat32, dtype, elements);
+  }
+
+  Buffer WithZeroBlock(DType dtype, int64_t block) {
+    Buffer x = Make(0, dtype, &InputMaker::Plain);
+    std::memset(x.data(), 0, BytesOf(dtype, block));
+    return x;
+  }
+
+  Buffer ScaleCodes(size_t input) {
+    Buffer codes = Buffer::Allocate(BytesIn(input));
+    std::generate_n(codes.data(), codes.size(), [&] { return 120 + random_() % 14; });
+    return codes;
+  }
+
+  Device& cpu_;
+  const Partition& partition_;
+  std::mt19937 random_;
+};
+
+}  // namespace
+
+std::vector<Buffer> SampleInputs(Device& cpu, const Launch& launch, uint32_t seed) {
+  return SampledComputations::Visit(launch.computation, InputMaker(cpu, launch.partition, seed));
+}
+
+std::vector<Buffer> WithNaN(Device& cpu, const Launch& launch, const std::vector<Buffer>& inputs) {
+  // These are the launches with two outputs.
+  if (launch.partition.outputs.size() < 2) return {};
+  const DType dtype = SampledComputations::Visit(launch.computation, []<class C>(const C& c) {
+    if constexpr (requires { c.x; }) return c.x;
+    return DType::kFloat32;
+  });
+  const int64_t elements = inputs[0].size() / BytesOf(dtype, 1);
+  const Buffer values = ConvertOn(cpu, inputs[0], dtype, DType::kFloat32, elements);
+  reinterpret_cast<float*>(values.data())[elements / 2 + 5] = NAN;
+  return {ConvertOn(cpu, values, DType::kFloat32, dtype, elements)};
+}
+
+}  // namespace quantd

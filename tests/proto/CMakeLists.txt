@@ -1,1 +1,0 @@
-quantd_test(frame_test SOURCES frame_test.cc LINKS quantd_proto)
