@@ -14,6 +14,7 @@ from cases import BF16, Case, Shape, all_cases, common_cases
 from chart import draw
 from growth_suite import compare_growth
 from kernel_suites import Settings, compare_kernels
+from python_suite import compare_in_process
 from timing import WARM_ALLOCATOR
 
 # The shapes that the kernels were tuned on.
@@ -34,6 +35,7 @@ SUITES = {
     "large": "every kernel, on 25 to 50 million elements",
     "small": "every kernel, on 1 to 16 tokens",
     "shapes": "the common kernels, on real models' shapes and on awkward ones",
+    "python": "the Python functions in the caller's process, on large tensors and on one token",
     "calls": "each interface, beside a gRPC echo and Triton",
     "load": "1, 8 and 64 callers, and small calls beside a large stream",
     "growth": "time and memory at ten times the size",
@@ -53,6 +55,10 @@ def small_shape(seed: int | None, case: Case) -> Shape:
         return TUNED_SMALL
     draw = random.Random(f"{seed} {case.name}").randint
     return Shape(draw(1, 16), 128 * draw(20, 112))
+
+
+def token_shape(seed: int | None, case: Case) -> Shape:
+    return Shape(1, small_shape(seed, case).columns)
 
 
 def run_suite(suite: str, arguments: argparse.Namespace) -> None:
@@ -80,8 +86,12 @@ def run_suite(suite: str, arguments: argparse.Namespace) -> None:
         shapes = MODEL_SHAPES + AWKWARD_SHAPES
         work = [(case, shape) for case in chosen(common_cases()) for shape in shapes]
         compare_kernels([(case, shape) for case, shape in work if case.takes(shape)], settings)
+    elif suite == "python":
+        common = [*common_cases(), served[2]]
+        work = paired(common, large_shape) + paired(common, token_shape)
+        compare_in_process(work, arguments.rounds, with_peers)
     elif suite == "calls":
-        tokens = paired(served, lambda seed, case: Shape(1, small_shape(seed, case).columns))
+        tokens = paired(served, token_shape)
         with running_servers(chosen(served) if with_peers else []) as servers:
             work = paired(served, large_shape) + tokens
             compare_calls(work, servers, arguments.rounds, with_peers)

@@ -8,6 +8,7 @@ import multiprocessing
 import pickle
 import signal
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ import grpc
 import ml_dtypes
 import numpy as np
 import pytest
+import quantd as package
 import torch
 from conftest import ServerProcess, serving
 from quantd import Client, DeadlineError, QuantdError, RequestError, UnavailableError
@@ -27,9 +29,12 @@ def local(socket_folder):
         yield address
 
 
-@pytest.fixture(params=["quantd", "local"])
-def either(request):
-    """A client over TCP, and one over a Unix socket with shared memory."""
+@pytest.fixture(params=["quantd", "local", "in process"])
+def anywhere(request):
+    """A client over TCP, one over a Unix socket with shared memory, and the package's functions."""
+    if request.param == "in process":
+        yield package
+        return
     with Client(request.getfixturevalue(request.param), timeout=120) as client:
         yield client
 
@@ -58,96 +63,119 @@ def regions_mapped():
 def test_each_operator_has_a_method_with_its_whole_schema(quantctl):
     listed = subprocess.run([quantctl, "ops", "--json"], capture_output=True, check=True).stdout
     ops = json.loads(listed)["ops"]
-    assert len(ops) == 9
+    assert len(ops) == 10
     for op in ops:
         names = [entry["name"] for entry in op["inputs"] + op["attributes"]]
         assert list(inspect.signature(getattr(Client, op["name"])).parameters) == ["self", *names]
 
 
-def test_known_answers(either):
+def test_known_answers(anywhere):
     x = np.float32([[0.5, 1.5, 45.5, -1e10]])
-    assert either.quantize(x, [1, 1, 7, 1], dtype=np.int8).tolist() == [[0, 2, 6, -128]]
-    assert either.quantize(x, 2, 1, dtype="int8", div_mode=False).tolist() == [[2, 4, 92, -128]]
-    assert either.dtype_cast(np.float32([24, 65536]), dtype="hifloat8").tolist() == [0x42, 0x6F]
-    grad = either.dtype_cast_backward(np.uint8([0x42]), dtype=np.float16, grad_dtype="hifloat8")
+    assert anywhere.quantize(x, [1, 1, 7, 1], dtype=np.int8).tolist() == [[0, 2, 6, -128]]
+    assert anywhere.quantize(x, 2, 1, dtype="int8", div_mode=False).tolist() == [[2, 4, 92, -128]]
+    assert anywhere.dtype_cast(np.float32([24, 65536]), dtype="hifloat8").tolist() == [0x42, 0x6F]
+    grad = anywhere.dtype_cast_backward(np.uint8([0x42]), dtype=np.float16, grad_dtype="hifloat8")
     assert (grad.dtype, grad.tolist()) == (np.float16, [24])
-    assert either.trans_quant_param([0.1]).tolist() == [0x40003DCCC000]
+    assert anywhere.trans_quant_param([0.1]).tolist() == [0x40003DCCC000]
     ones = [np.ones(shape, np.float16) for shape in [(2, 7, 16), (7, 7), (16, 16)]]
-    y, scale = either.flat_quant(*ones, [1], dtype="int4x8")
+    y, scale = anywhere.flat_quant(*ones, [1], dtype="int4x8")
     assert (y[0].tolist(), y[1].any(), scale.tolist()) == ([[0x77777777] * 2] * 7, False, [16, 0])
-    y, scale = either.dynamic_mx_quant(np.float32([6, -6, 0.5, 0.25]))
+    y, scale = anywhere.dynamic_mx_quant(np.float32([6, -6, 0.5, 0.25]))
     assert (y.tolist(), scale.dtype) == ([0xF7, 0x01], ml_dtypes.float8_e8m0fnu)
-    assert either.dequantize(y, scale, input_dtype="float4_e2m1").tolist() == [6, -6, 0.5, 0]
-    y, scale = either.dynamic_block_quant(x, dtype=ml_dtypes.float8_e4m3fn, col_block_size=2)
+    assert anywhere.dequantize(y, scale, input_dtype="float4_e2m1").tolist() == [6, -6, 0.5, 0]
+    y, scale = anywhere.dynamic_block_quant(x, dtype=ml_dtypes.float8_e4m3fn, col_block_size=2)
     assert (y.dtype, scale.shape) == (ml_dtypes.float8_e4m3fn, (1, 2))
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2100, 4097), (2, 5_000_000)])
-def test_any_size_gives_the_defined_result(either, shape):
+def test_any_size_gives_the_defined_result(anywhere, shape):
     x = normal(*shape)
-    assert_by_rows(either.dynamic_quant(x), x)
+    assert_by_rows(anywhere.dynamic_quant(x), x)
 
 
-def test_outputs_may_be_larger_than_inputs_whose_scales_stream_too(either):
+def test_outputs_may_be_larger_than_inputs_whose_scales_stream_too(anywhere):
     codes = np.random.default_rng(1).integers(-128, 128, (3000, 4096), np.int8)
     scales = normal(3000, 1024)
-    y = either.dequantize(codes, scales, col_block_size=4)
+    y = anywhere.dequantize(codes, scales, col_block_size=4)
     assert np.array_equal(y, codes * np.repeat(scales, 4, axis=1))
 
 
-def test_arrays_as_users_have_them(either):
+@pytest.mark.parametrize("size", [0, 1, 1001, 3_000_017])
+def test_amax_is_one_number_however_the_tensor_is_cut(anywhere, size):
+    x = normal(size)
+    assert anywhere.amax(x).tolist() == np.abs(x).max(initial=0)
+    x[size // 2 :][:1] = np.nan
+    assert np.isnan(anywhere.amax(x)) == (size > 0)
+
+
+def test_the_client_needs_neither_torch_nor_the_engine(quantd):
+    script = f"""
+import sys, quantd
+sys.modules["quantd_engine"] = None
+print(quantd.Client("{quantd}").dynamic_quant([1, -2]).y, "torch" in sys.modules)
+quantd.dynamic_quant([1, -2])
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout == "[  64 -127] False\n"
+    assert "needs the package quantd-engine; run `pip install" in run.stderr
+
+
+def test_arrays_as_users_have_them(anywhere):
     x = normal(6, 8)
     frozen = np.frombuffer(x.tobytes(), np.float32).reshape(6, 8)
+    unaligned = np.frombuffer(b"_" + x.tobytes(), np.float32, offset=1).reshape(6, 8)
+    assert_by_rows(anywhere.dynamic_quant(unaligned), x)
     for array in [x.T, x[::2, ::-1], x.astype(">f4"), frozen, x.astype(ml_dtypes.bfloat16)]:
-        assert_by_rows(either.dynamic_quant(array), array)
-    assert either.dtype_cast(np.float64(2.5), dtype="int32").shape == ()
-    assert either.dynamic_quant(np.zeros((3, 0), np.float32)).scale.tolist() == [0, 0, 0]
+        assert_by_rows(anywhere.dynamic_quant(array), array)
+    assert anywhere.dtype_cast(np.float64(2.5), dtype="int32").shape == ()
+    assert anywhere.dynamic_quant(np.zeros((3, 0), np.float32)).scale.tolist() == [0, 0, 0]
     nibbles = np.array([[-8, 7, -1, 0]], ml_dtypes.int4)
-    assert either.dtype_cast(nibbles, dtype=np.int8).tolist() == [[-8, 7, -1, 0]]
+    assert anywhere.dtype_cast(nibbles, dtype=np.int8).tolist() == [[-8, 7, -1, 0]]
 
 
-def test_torch_tensors_give_torch_tensors(either):
+def test_torch_tensors_give_torch_tensors(anywhere):
     x = torch.from_numpy(normal(6, 8))
     for tensor in [x.T, x[1:, 2:3], x.bfloat16(), x.clone().requires_grad_(), x[0].expand(3, 8)]:
-        result = either.dynamic_quant(tensor)
+        result = anywhere.dynamic_quant(tensor)
         assert (result.y.dtype, result.scale.dtype) == (torch.int8, torch.float32)
         assert_by_rows(result, tensor.detach().float().numpy())
-    assert either.dtype_cast(x[:0], dtype=torch.float16).shape == (0, 8)
-    assert either.dtype_cast(x[0, 0], dtype=torch.float64) == x[0, 0]
-    y, scale = either.dynamic_mx_quant(torch.tensor([[6, -3, 0.5, 0]]))
+    assert anywhere.dtype_cast(x[:0], dtype=torch.float16).shape == (0, 8)
+    assert anywhere.dtype_cast(x[0, 0], dtype=torch.float64) == x[0, 0]
+    y, scale = anywhere.dynamic_mx_quant(torch.tensor([[6, -3, 0.5, 0]]))
     assert (y.dtype, y.shape, scale.dtype) == (torch.float4_e2m1fn_x2, (1, 2), torch.float8_e8m0fnu)
-    assert either.dequantize(y, scale).tolist() == [[6, -3, 0.5, 0]]
+    assert anywhere.dequantize(y, scale).tolist() == [[6, -3, 0.5, 0]]
 
 
 @pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
 @pytest.mark.parametrize("dtype", ["hifloat8", "int4", "int4x8"])
-def test_codes_in_a_carrier_are_not_read_until_they_are_named(either, library, dtype):
+def test_codes_in_a_carrier_are_not_read_until_they_are_named(anywhere, library, dtype):
     x = library(np.float32([[7, -7, 0, 3.5, 7, 7, 7, 7]] * 2))
-    y, scale = either.dynamic_quant(x, dtype=dtype, dst_type_max=2)
+    y, scale = anywhere.dynamic_quant(x, dtype=dtype, dst_type_max=2)
     for codes in [y, y + 0, y[:]]:
         with pytest.raises(RequestError, match=f"set input_dtype .*'{dtype}'"):
-            either.dequantize(codes, scale)
-    assert (either.dequantize(y, scale, input_dtype=dtype) == x).all()
+            anywhere.dequantize(codes, scale)
+    assert (anywhere.dequantize(y, scale, input_dtype=dtype) == x).all()
 
-    with pytest.raises(RequestError, match="set input_dtype"):
-        either.dtype_cast(y[1:], dtype="float32")
+    for view in [y[1:], *([y.detach(), y.numpy()] if library is torch.from_numpy else [])]:
+        with pytest.raises(RequestError, match="set input_dtype"):
+            anywhere.dtype_cast(view, dtype="float32")
     with pytest.raises(RequestError, match="set grad_dtype"):
-        either.dtype_cast_backward(y, dtype="float32")
-    assert either.dtype_cast(y, dtype="float32", input_dtype=dtype)[0, 1] == -2
+        anywhere.dtype_cast_backward(y, dtype="float32")
+    assert anywhere.dtype_cast(y, dtype="float32", input_dtype=dtype)[0, 1] == -2
 
 
-def test_plain_integers_are_still_numbers(either):
+def test_plain_integers_are_still_numbers(anywhere):
     for dtype in [np.uint8, np.int32]:
         numbers = np.array([200, 3], dtype)
-        assert either.dtype_cast(numbers, dtype=np.float32).tolist() == [200, 3]
-        assert either.dequantize(numbers, 0.5, input_dtype=dtype).tolist() == [100, 1.5]
+        assert anywhere.dtype_cast(numbers, dtype=np.float32).tolist() == [200, 3]
+        assert anywhere.dequantize(numbers, 0.5, input_dtype=dtype).tolist() == [100, 1.5]
 
 
-def test_values_that_would_change_on_the_way_are_refused(either):
+def test_values_that_would_change_on_the_way_are_refused(anywhere):
     with pytest.raises(RequestError, match="x has a value too large for float32"):
-        either.dtype_cast([1e300], dtype="float64")
+        anywhere.dtype_cast([1e300], dtype="float64")
     with pytest.raises(RequestError, match="x has masked elements"):
-        either.dynamic_quant(np.ma.masked_greater(np.float32([1, 1e9]), 2))
+        anywhere.dynamic_quant(np.ma.masked_greater(np.float32([1, 1e9]), 2))
 
 
 class Child:
@@ -173,12 +201,12 @@ class Child:
             self._process.join()
 
 
-def test_a_client_works_on_both_sides_of_a_fork(either):
+def test_a_client_works_on_both_sides_of_a_fork(anywhere):
     x = normal(600, 1000)
     for _ in range(3):
-        either.dynamic_quant(x)
-        children = [Child(lambda: [either.dynamic_quant(-x) for _ in range(5)]) for _ in range(3)]
-        assert_by_rows(either.dynamic_quant(x), x)
+        anywhere.dynamic_quant(x)
+        children = [Child(lambda: [anywhere.dynamic_quant(-x) for _ in range(5)]) for _ in range(3)]
+        assert_by_rows(anywhere.dynamic_quant(x), x)
         for child in children:
             for result in child.result():
                 assert_by_rows(result, -x)
@@ -247,30 +275,30 @@ def test_a_reset_is_retried_and_then_reported_as_unavailable(code):
     assert len(calls) == 3
 
 
-def test_threads_share_a_client(either):
+def test_threads_share_a_client(anywhere):
     inputs = [normal(600 + rows, 1000) for rows in range(12)]
     with ThreadPoolExecutor(6) as threads:
-        for x, result in zip(inputs, threads.map(either.dynamic_quant, inputs), strict=True):
+        for x, result in zip(inputs, threads.map(anywhere.dynamic_quant, inputs), strict=True):
             assert_by_rows(result, x)
 
 
-def test_errors_carry_the_servers_message_and_leave_no_thread(either):
+def test_errors_carry_the_servers_message_and_leave_no_thread(anywhere):
     large = normal(1000, 1000)
-    either.dynamic_quant(large)
+    anywhere.dynamic_quant(large)
     threads = threading.active_count()
     with pytest.raises(ValueError, match=r"scales\[0\] is nan; give finite values") as raised:
-        either.quantize(large, np.nan, dtype="int8")
+        anywhere.quantize(large, np.nan, dtype="int8")
     assert pickle.loads(pickle.dumps(raised.value)).code == "INVALID_ARGUMENT"
     with pytest.raises(RequestError, match=r"x\.dtype is float64; use one of float32"):
-        either.dynamic_quant(large.astype(np.float64))
+        anywhere.dynamic_quant(large.astype(np.float64))
     with pytest.raises(RequestError, match=r"axis is 1\.5; give an integer"):
-        either.quantize(large, 1, dtype="int8", axis=1.5)
+        anywhere.quantize(large, 1, dtype="int8", axis=1.5)
     with pytest.raises(RequestError, match="did you mean 'quantize'"):
-        either.run("quantise", {"x": large})
+        anywhere.run("quantise", {"x": large})
     with pytest.raises(RequestError, match="x holds <U1"):
-        either.dynamic_quant(np.array(["a"]))
+        anywhere.dynamic_quant(np.array(["a"]))
     with pytest.raises(RequestError, match="group_list holds float64 values"):
-        either.flat_quant(large, large, large, [1.5])
+        anywhere.flat_quant(large, large, large, [1.5])
     deadline = time.monotonic() + 60
     while threading.active_count() > threads:
         assert time.monotonic() < deadline

@@ -1,21 +1,15 @@
 """quantd.npu keeps torch_npu's signatures, shapes, dtypes and quirks."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
-
 import pytest
 import quantd.npu as torch_npu
 import torch
-from conftest import program
 from quantd import RequestError
 
 
-@pytest.fixture(autouse=True)
-def server_from_the_environment(quantd, no_ambient_server, monkeypatch):
-    monkeypatch.setenv("QUANTD_SERVER", quantd)
+@pytest.fixture(autouse=True, params=["in process", "on a server"])
+def place(request, quantd, no_ambient_server, monkeypatch):
+    if request.param == "on a server":
+        monkeypatch.setenv("QUANTD_SERVER", quantd)
     torch.manual_seed(0)
 
 
@@ -130,35 +124,7 @@ def test_what_is_not_offered_is_refused_by_name(call, argument, value):
         call(torch.ones(2, 64), **{argument: value})
 
 
-def test_a_private_server_ends_even_with_a_killed_process(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("t")
-    script = (
-        "import torch, quantd.npu as npu\n"
-        "print(npu.npu_dtype_cast(torch.tensor([2.5]), torch.int8).item(), flush=True)\n"
-        "input()"
-    )
-    environment = os.environ | {
-        "PATH": f"{program('quantd').parent}:{os.environ['PATH']}",
-        "TMPDIR": str(folder),
-        "QUANTD_SERVER": "",
-        "QUANTD_TOKEN_FILE": "meant-for-another-server",
-    }
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as python:
-        assert python.stdout.readline() == b"2\n"
-        (private,) = folder.glob("quantd-*")
-        assert private.stat().st_mode & 0o077 == 0
-        python.send_signal(signal.SIGKILL)
-    # The folder goes only once the server has.
-    deadline = time.monotonic() + 60
-    while private.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def test_the_client_needs_no_torch(quantd):
-    script = (
-        "import sys, quantd\n"
-        f"print(quantd.Client('{quantd}').dynamic_quant([1, -2]).y, 'torch' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"[  64 -127] False\n"
+def test_the_server_that_is_named_is_the_one_that_is_called(monkeypatch, socket_folder):
+    monkeypatch.setenv("QUANTD_SERVER", f"unix:{socket_folder}/absent")
+    with pytest.raises(ConnectionError):
+        torch_npu.npu_dtype_cast(torch.ones(1), torch.int8)

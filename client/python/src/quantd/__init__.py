@@ -1,7 +1,11 @@
-"""The client of Quantd, a gRPC service that quantizes tensors."""
+"""Quantizes tensors and models, in this process or on a Quantd server."""
 
-from quantd._client import Client, Quantized
+from quantd import _operators
+from quantd._calls import Quantized
+from quantd._client import Client
 from quantd._errors import DeadlineError, QuantdError, RequestError, UnavailableError
+from quantd._in_process import checkpoint
+from quantd._operators import *  # noqa: F403
 
 __all__ = [
     "Client",
@@ -10,4 +14,6 @@ __all__ = [
     "Quantized",
     "RequestError",
     "UnavailableError",
+    "checkpoint",
 ]
+__all__ += _operators.__all__

@@ -1,5 +1,6 @@
 """Between NumPy arrays or torch tensors and the dtypes, shapes and bytes of the protocol."""
 
+import functools
 import math
 import sys
 import weakref
@@ -37,7 +38,7 @@ class Wire(NamedTuple):
     data: memoryview
 
 
-def _is_torch(value: object) -> bool:
+def is_torch(value: object) -> bool:
     # If torch has not been imported, nothing can be one of its tensors.
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
@@ -47,25 +48,49 @@ def is_torch_dtype(dtype: object) -> bool:
 
 
 def _bytes_of(dense: Any) -> memoryview:
-    if _is_torch(dense):
+    if is_torch(dense):
         flat = dense.as_strided((dense.numel(),), (1,))
         return memoryview(flat.view(sys.modules["torch"].uint8).numpy())
     return memoryview(dense.reshape(-1).view(np.uint8))
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to spell one."""
+    return dtype.name
 
 
 def dtype_name(dtype: Any) -> str:
     """Spells a NumPy, ml_dtypes or torch dtype, or a name, as the server takes it."""
     if isinstance(dtype, str) or is_torch_dtype(dtype):
         return str(dtype)
-    return str(np.dtype(dtype).name)
+    return _name_of(np.dtype(dtype))
+
+
+def address_of(value: Any) -> int:
+    """Where a torch tensor's elements lie, if it is dense and on the host, or else 0."""
+    torch = sys.modules.get("torch")
+    is_plain = (
+        torch is not None
+        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and value.is_contiguous()
+        and not (value.is_conj() or value.is_neg())
+        and value.dtype is not getattr(torch, _TORCH_FLOAT4, None)
+    )
+    return int(value.data_ptr()) if is_plain else 0
+
+
+def protocol_shape(torch_dtype: object, shape: Sequence[int]) -> list[int]:
+    """The protocol counts 4-bit elements, where torch counts their pairs."""
+    if str(torch_dtype) != f"torch.{_TORCH_FLOAT4}":
+        return list(shape)
+    return [*shape[:-1], 2 * (shape[-1] if shape else 1)]
 
 
 def _torch_to_wire(tensor: Any) -> Wire:
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    shape = list(dense.shape)
-    if str(dense.dtype) == f"torch.{_TORCH_FLOAT4}":
-        shape = [*shape[:-1], 2 * (shape[-1] if shape else 1)]
-    return Wire(str(dense.dtype), shape, _bytes_of(dense))
+    return Wire(str(dense.dtype), protocol_shape(dense.dtype, dense.shape), _bytes_of(dense))
 
 
 def _packed(name: str, array: Any) -> memoryview:
@@ -79,7 +104,7 @@ def _packed(name: str, array: Any) -> memoryview:
 
 def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
     """Python numbers and lists get `literal_dtype`. A dense array on the host is not copied."""
-    if _is_torch(value):
+    if is_torch(value):
         return _torch_to_wire(value)
     if np.ma.is_masked(value):
         raise invalid(f"{name} has masked elements; give {name}.filled(0), or another plain array")
@@ -99,13 +124,13 @@ def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
     dense = np.asarray(
         array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, order="C"
     )
-    dtype = dense.dtype.name
+    dtype = _name_of(dense.dtype)
     return Wire(
         dtype, dense.shape, _packed(name, dense) if dtype in _UNPACKED else _bytes_of(dense)
     )
 
 
-def _stored(dtype: str, shape: Sequence[int], in_torch: bool) -> tuple[Any, list[int]]:
+def stored_as(dtype: str, shape: Sequence[int], in_torch: bool) -> tuple[Any, list[int]]:
     """The library's dtype and shape for a tensor of the protocol."""
     carrier, packing = _CARRIERS.get(dtype, (dtype, 1))
     stored = [*shape[:-1], shape[-1] // packing] if shape else []
@@ -117,14 +142,16 @@ def _stored(dtype: str, shape: Sequence[int], in_torch: bool) -> tuple[Any, list
 
 
 def size_of(dtype: str, shape: Sequence[int]) -> int:
-    carrier, stored = _stored(dtype, list(shape), in_torch=False)
+    carrier, stored = stored_as(dtype, list(shape), in_torch=False)
     return int(carrier.itemsize * math.prod(stored))
 
 
 def _owner(array: Any) -> Any:
-    """The array that a view is of, or else the array itself."""
-    base = getattr(array, "_base" if _is_torch(array) else "base", None)
-    return base if _is_torch(base) or isinstance(base, np.ndarray) else array
+    """What an array and all its views have in common."""
+    if is_torch(array):
+        return array.untyped_storage()
+    base = getattr(array, "base", None)
+    return _owner(base) if is_torch(base) or isinstance(base, np.ndarray) else array
 
 
 def _is_carrier(array: Any) -> bool:
@@ -155,8 +182,8 @@ def check_named(name: str, array: Any, argument: str, *, holds_codes: bool) -> N
 
 def allocate(dtype: str, shape: Sequence[int], like: Any) -> tuple[Any, memoryview]:
     """Makes room on the host for an output, in `like`'s library. Returns it, and its bytes."""
-    carrier, stored = _stored(dtype, shape, _is_torch(like))
-    if _is_torch(like):
+    carrier, stored = stored_as(dtype, shape, is_torch(like))
+    if is_torch(like):
         array = sys.modules["torch"].empty(stored, dtype=carrier, device="cpu")
     else:
         array = np.empty(stored, carrier)
@@ -171,9 +198,9 @@ def view_bytes(data: Any, dtype: Any, shape: Sequence[int]) -> Any:
 
 def as_array(data: Any, dtype: str, shape: Sequence[int], like: Any) -> Any:
     """Sees bytes as an output, in `like`'s library."""
-    return view_bytes(data, *_stored(dtype, shape, _is_torch(like)))
+    return view_bytes(data, *stored_as(dtype, shape, is_torch(like)))
 
 
 def beside(array: Any, like: Any) -> Any:
     """Moves a result to the device that `like` is on."""
-    return array.to(like.device) if _is_torch(like) else array
+    return array.to(like.device) if is_torch(like) and not like.is_cpu else array

@@ -194,7 +194,7 @@ class Connection:
         code, message = failure.code().name, failure.details()
         if REQUEST_ID_TRAILER in dict(failure.trailing_metadata() or ()):
             return error_for(code, message)
-        if code in _RESET_CODES:
+        if code in _RESET_CODES and "larger than max" not in message:  # That is a limit on size.
             return error_for("UNAVAILABLE", f"gRPC reset the stream: {code}: {message}")
         if code == "UNAVAILABLE":
             message = (

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from quantd._default_server import default_client
+from quantd._environment import operators
 from quantd._errors import invalid
 
 # torch_npu's dtypes are 256 plus CANN's numbers.
@@ -87,7 +87,7 @@ def npu_quantize(
     if not div_mode:
         # In this mode torch_npu reads every axis from -1 up as the last one.
         name, axis = _in_words(name), min(axis, -1)
-    return default_client().quantize(
+    return operators().quantize(
         input, scales, zero_points, dtype=name, axis=axis, div_mode=div_mode
     )
 
@@ -96,7 +96,7 @@ class _Cast(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, x: Tensor, dtype: str, input_dtype: str) -> Tensor:
         ctx.input_dtype = x.dtype
-        return _as_torch_npu(default_client().dtype_cast(x, dtype=dtype, input_dtype=input_dtype))
+        return _as_torch_npu(operators().dtype_cast(x, dtype=dtype, input_dtype=input_dtype))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
@@ -112,7 +112,7 @@ def npu_dtype_cast(input: Tensor, dtype: DType, input_dtype: DType | None = None
 def npu_trans_quant_param(
     scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0
 ) -> Tensor:
-    return default_client().trans_quant_param(scale, offset, round_mode=round_mode)
+    return operators().trans_quant_param(scale, offset, round_mode=round_mode)
 
 
 def npu_kronecker_quant(
@@ -124,7 +124,7 @@ def npu_kronecker_quant(
     dst_type_max: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     dtype = _in_words("int4" if dst_dtype is None else _name("dst_dtype", dst_dtype))
-    y, scale = default_client().flat_quant(
+    y, scale = operators().flat_quant(
         x, kronecker_p1, kronecker_p2, dtype=dtype, clip_ratio=clip_ratio, dst_type_max=dst_type_max
     )
     return _as_torch_npu(y), _as_torch_npu(scale)
@@ -143,7 +143,7 @@ def npu_dynamic_quant(
     _only("quant_mode", quant_mode, "pertoken")
     dtype = "int8" if dst_type is None else _in_words(_name("dst_type", dst_type))
     limit = _hifloat8_limit(dtype, dst_type_max)
-    return default_client().dynamic_quant(input, smooth_scales, dtype=dtype, dst_type_max=limit)
+    return operators().dynamic_quant(input, smooth_scales, dtype=dtype, dst_type_max=limit)
 
 
 def npu_dynamic_block_quant(
@@ -159,7 +159,7 @@ def npu_dynamic_block_quant(
     dtype = _name("dst_type", dst_type)
     _only("min_scale", min_scale, 0.0)
     _only("round_mode", round_mode, "round" if dtype == "hifloat8" else "rint")
-    return default_client().dynamic_block_quant(
+    return operators().dynamic_block_quant(
         x,
         dtype=dtype,
         dst_type_max=_hifloat8_limit(dtype, dst_type_max),
@@ -196,5 +196,5 @@ def npu_dynamic_mx_quant(
     _only("block_size", block_size, 32)
     _only("max_low_bound", max_low_bound, 0.0)
     limit = _mx_limit(dtype, scale_alg, dst_type_max)
-    y, scale = default_client().dynamic_mx_quant(input, dtype=dtype, dst_type_max=limit)
+    y, scale = operators().dynamic_mx_quant(input, dtype=dtype, dst_type_max=limit)
     return _as_torch_npu(y), _as_torch_npu(scale)

@@ -1,0 +1,13 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(quantd_bindings NB_SUPPRESS_WARNINGS checkpoint.cc module.cc operators.cc)
+target_link_libraries(quantd_bindings PRIVATE quantd_checkpoint quantd_runtime)
+# Other extensions bring their own Abseil and Highway, whose templates must not be mixed with ours.
+target_link_options(quantd_bindings PRIVATE LINKER:--exclude-libs,ALL)
+quantd_join_layer(quantd_bindings)
+set_target_properties(quantd_bindings PROPERTIES
+  OUTPUT_NAME quantd_engine LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+install(TARGETS quantd_bindings DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,32 @@
+// The extension quantd_engine. Only the package quantd calls it, and that is the public interface.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "runtime/local_executor.h"
+
+namespace quantd::bindings {
+
+namespace nb = nanobind;
+
+void DefineOperators(nb::module_& module);
+void DefineCheckpoint(nb::module_& module);
+
+// The rest need the GIL.
+
+// Starts the CPU device on first use, and again in a forked child, which lacks its threads.
+const LocalExecutor& ExecutorOfProcess();
+
+// Raises the quantd.QuantdError that a server's status would have become.
+void RaiseIfError(const absl::Status& status);
+
+template <class T>
+T ValueOrRaise(absl::StatusOr<T> value) {
+  RaiseIfError(value.status());
+  return *std::move(value);
+}
+
+}  // namespace quantd::bindings

@@ -1,0 +1,101 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+#include <sys/mman.h>
+
+#include <memory>
+
+#include "absl/container/inlined_vector.h"
+#include "base/errors.h"
+#include "base/math.h"
+#include "base/text.h"
+#include "bindings/module.h"
+#include "runtime/engine.h"
+#include "runtime/in_place.h"
+#include "tensor/parse_dtype.h"
+
+namespace quantd::bindings {
+namespace {
+
+using Dimensions = std::vector<int64_t>;
+// Each input's name, dtype and shape.
+using InputSpecs = std::vector<std::tuple<std::string, std::string, Dimensions>>;
+
+// An operand is an address, as torch gives it, or a dense buffer. The caller keeps it alive.
+void* AddressOf(nb::handle operand) {
+  if (PyLong_Check(operand.ptr())) return PyLong_AsVoidPtr(operand.ptr());
+  Py_buffer view;
+  if (PyObject_GetBuffer(operand.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  void* const address = view.buf;
+  PyBuffer_Release(&view);
+  return address;
+}
+
+// Faulting in a new output page by page takes longer than computing it.
+void PreferHugePages(void* address, size_t size) {
+  constexpr size_t kHugePage = 2 * kMiB;
+  if (std::align(kHugePage, kHugePage, address, size) != nullptr) {
+    madvise(address, size - size % kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+// A checked call without its data, which Python keeps for the next call of the same shapes.
+class PlannedCall {
+ public:
+  PlannedCall(std::string op, const InputSpecs& inputs, Attributes attributes)
+      : request_{.op = std::move(op), .attributes = std::move(attributes)} {
+    for (const auto& [name, dtype, shape] : inputs) {
+      const absl::StatusOr<DType> parsed = ParseDType(dtype);
+      RaiseIfError(WithContext("the dtype of " + Quote(name), parsed.status()));
+      request_.inputs.push_back({name, {*parsed, {shape.begin(), shape.end()}}});
+    }
+    planned_ = ValueOrRaise(ExecutorOfProcess().engine().registry().PlanRequest(request_));
+  }
+
+  std::vector<std::pair<std::string, Dimensions>> Outputs() const {
+    std::vector<std::pair<std::string, Dimensions>> outputs;
+    for (const auto& [dtype, shape] : planned_.plan.outputs) {
+      outputs.emplace_back(NameOf(dtype), Dimensions(shape.begin(), shape.end()));
+    }
+    return outputs;
+  }
+
+  void Run(const nb::list& inputs, const nb::list& outputs) const {
+    absl::InlinedVector<const void*, 4> sources;
+    for (size_t i = 0; i < request_.inputs.size(); ++i) sources.push_back(AddressOf(inputs[i]));
+    absl::InlinedVector<void*, 2> targets;
+    for (size_t i = 0; i < planned_.plan.outputs.size(); ++i) {
+      targets.push_back(AddressOf(outputs[i]));
+      PreferHugePages(targets.back(), planned_.plan.outputs[i].num_bytes());
+    }
+    DevicePool& pool = ExecutorOfProcess().engine().pool();
+    absl::Status status;
+    {
+      const nb::gil_scoped_release released;
+      status = RunInPlace(pool, request_, planned_, sources, targets, [] {
+        const nb::gil_scoped_acquire held;
+        return PyErr_CheckSignals() == 0;
+      });
+    }
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    RaiseIfError(status);
+  }
+
+ private:
+  Request request_;
+  PlannedRequest planned_;
+};
+
+}  // namespace
+
+void DefineOperators(nb::module_& module) {
+  nb::class_<PlannedCall>(module, "PlannedCall")
+      .def(nb::init<std::string, const InputSpecs&, Attributes>())
+      .def("outputs", &PlannedCall::Outputs)
+      .def("run", &PlannedCall::Run);
+}
+
+}  // namespace quantd::bindings

@@ -1,0 +1,147 @@
+"""Calls into quantd-engine, which computes on the caller's own memory."""
+
+import functools
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from quantd._arrays import address_of, beside, is_torch, note_result, stored_as
+from quantd._calls import Array, check_carriers, plain_attributes, wire_of
+from quantd._errors import error_for, invalid
+
+Path = str | os.PathLike[str]
+# An input's name, dtype and shape.
+Spec = tuple[str, Any, Sequence[int]]
+
+
+def _engine() -> ModuleType:
+    try:
+        return importlib.import_module("quantd_engine")
+    except ModuleNotFoundError:
+        raise error_for(
+            "FAILED_PRECONDITION",
+            "computing in this process needs the package quantd-engine; run `pip install "
+            "./bindings` in Quantd's repository, or call a server with quantd.Client",
+        ) from None
+
+
+# Planning takes longer than computing a token.
+@functools.lru_cache(maxsize=1024, typed=True)
+def _plan(
+    op: str, specs: tuple[Spec, ...], in_torch: bool, /, **attributes: object
+) -> tuple[Any, list[tuple[str, Any, list[int]]]]:
+    """The planned call, and for each output its dtype, and how the library stores it."""
+    inputs = [(name, str(dtype), shape) for name, dtype, shape in specs]
+    call = _engine().PlannedCall(op, inputs, attributes)
+    return call, [(dtype, *stored_as(dtype, shape, in_torch)) for dtype, shape in call.outputs()]
+
+
+def torch_outputs(
+    op: str, specs: Sequence[Spec], attributes: Mapping[str, object]
+) -> list[tuple[Any, Sequence[int]]]:
+    """Checks a call, and gives the torch dtype and the shape of each output."""
+    _, outputs = _plan(op, tuple(specs), True, **plain_attributes(attributes))
+    return [(dtype, shape) for _, dtype, shape in outputs]
+
+
+def compute(op: str, inputs: Mapping[str, Array], attributes: Mapping[str, object]) -> list[Array]:
+    check_carriers(op, inputs, attributes)
+    specs: list[Spec] = []
+    sources: list[int | memoryview] = []
+    for name, value in inputs.items():
+        if address := address_of(value):
+            specs.append((name, value.dtype, value.shape))
+            sources.append(address)
+        elif value is not None:
+            wire = wire_of(name, value)
+            specs.append((name, wire.dtype, tuple(wire.shape)))
+            sources.append(wire.data)
+    like = next(iter(inputs.values()), None)
+    in_torch = is_torch(like)
+    call, outputs = _plan(op, tuple(specs), in_torch, **plain_attributes(attributes))
+    if in_torch:
+        empty = sys.modules["torch"].empty
+        results = [empty(shape, dtype=dtype, device="cpu") for _, dtype, shape in outputs]
+        call.run(sources, [result.data_ptr() for result in results])
+    else:
+        results = [np.empty(shape, dtype) for _, dtype, shape in outputs]
+        call.run(sources, results)
+    return [
+        note_result(beside(result, like), output[0])
+        for result, output in zip(results, outputs, strict=True)
+    ]
+
+
+def _needs_dispatcher(op: str, x: Array) -> bool:
+    """Whether a tracer or autograd must see the call. The dispatcher is slower than a token."""
+    torch = sys.modules["torch"]
+    return bool(
+        torch.compiler.is_compiling()
+        or type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or x.is_meta
+        or torch.jit.is_tracing()
+        or (op == "dtype_cast" and x.requires_grad)
+    )
+
+
+def run(op: str, inputs: Mapping[str, Array], attributes: Mapping[str, object]) -> list[Array]:
+    first = next(iter(inputs.values()), None)
+    if is_torch(first) and _needs_dispatcher(op, first):
+        from quantd import torch_ops
+
+        return torch_ops.dispatch(op, inputs, attributes)
+    return compute(op, inputs, attributes)
+
+
+def _path(name: str, path: Path) -> bytes:
+    encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise invalid(f"{name} is {path!r}; give the path of a folder")
+    return encoded
+
+
+def checkpoint(
+    source: Path,
+    destination: Path,
+    *,
+    scheme: str,
+    layout: str | None = None,
+    ignore: str | Sequence[str] = (),
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> dict[str, Any]:
+    """Quantizes a Hugging Face model folder, as `quantctl checkpoint` does.
+
+    Args:
+        source: The folder of the model.
+        destination: The folder to write.
+        scheme: Such as "FP8_DYNAMIC" or "W4A16". docs/checkpoints.md lists them.
+        layout: "compressed-tensors" or "modelslim". By default the scheme's own.
+        ignore: More modules to leave alone: whole parts of a name, or "re:REGEX".
+        overwrite: Replaces the model that `destination` holds, and keeps its other files.
+        dry_run: Returns the plan and the final size, and writes nothing.
+        progress: Is called on this thread with the bytes done and the bytes in all.
+
+    Returns:
+        The summary that `quantctl checkpoint --json` prints.
+    """
+    summary: dict[str, Any] = json.loads(
+        _engine().checkpoint(
+            _path("source", source),
+            _path("destination", destination),
+            scheme,
+            layout or "",
+            [ignore] if isinstance(ignore, str) else list(ignore),
+            bool(overwrite),
+            bool(dry_run),
+            progress,
+        )
+    )
+    return summary

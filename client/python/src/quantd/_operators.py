@@ -1,0 +1,342 @@
+"""Written by `./dev operators` from the operators' schemas. Edit those, not this."""
+
+from collections.abc import Mapping
+
+from quantd import _in_process
+from quantd._calls import Array, DType, Quantized
+
+__all__ = [
+    "amax",
+    "dequantize",
+    "dtype_cast",
+    "dtype_cast_backward",
+    "dynamic_block_quant",
+    "dynamic_mx_quant",
+    "dynamic_quant",
+    "flat_quant",
+    "quantize",
+    "run",
+    "trans_quant_param",
+]
+
+
+class Operators:
+    """A method for each operator. An attribute left as None takes the operator's default."""
+
+    def run(self, op: str, inputs: Mapping[str, Array], **attributes: object) -> list[Array]:
+        """Runs an operator by its name, in this process, and returns its outputs in order."""
+        return _in_process.run(op, inputs, attributes)
+
+    def amax(self, x: Array) -> Array:
+        """Finds the largest magnitude in a whole tensor.
+
+        Args:
+            x: the tensor to look through.
+
+        Returns:
+            y: a float32 scalar: NaN if x has one, and 0 if x is empty.
+        """
+        return self.run("amax", {"x": x})[0]
+
+    def dequantize(
+        self,
+        x: Array,
+        scales: Array,
+        zero_points: Array = None,
+        *,
+        dtype: DType = None,
+        input_dtype: DType = None,
+        scales_dtype: DType = None,
+        axis: int | None = None,
+        row_block_size: int | None = None,
+        col_block_size: int | None = None,
+    ) -> Array:
+        """Turns codes back into floats: y = (x - zero_points) * scales.
+
+        Args:
+            x: the codes.
+            scales: one scale, or those of an axis, of rows, of blocks or of MX blocks.
+            zero_points: one for each scale.
+            dtype: y's dtype. One of float32, float16, bfloat16. By default float32.
+            input_dtype: what x's uint8 bytes or int32 words really hold. One of int8, int4, int4x8,
+                hifloat8, float8_e4m3fn, float8_e5m2, uint8, int32, float4_e2m1, float4_e1m2.
+            scales_dtype: float8_e8m0 reads uint8 scales as MX scales. One of float32, float16,
+                bfloat16, float8_e8m0, uint8.
+            axis: the axis that scales runs along.
+            row_block_size: the rows in a block; 1 if only col_block_size is given.
+            col_block_size: the columns in a block; 128 if only row_block_size is given.
+
+        Returns:
+            y: the values, in x's logical shape.
+        """
+        return self.run(
+            "dequantize",
+            {"x": x, "scales": scales, "zero_points": zero_points},
+            dtype=dtype,
+            input_dtype=input_dtype,
+            scales_dtype=scales_dtype,
+            axis=axis,
+            row_block_size=row_block_size,
+            col_block_size=col_block_size,
+        )[0]
+
+    def dtype_cast(
+        self, x: Array, *, dtype: DType, input_dtype: DType = None, saturate: bool | None = None
+    ) -> Array:
+        """Converts a tensor to another dtype, with one rounding.
+
+        Args:
+            x: the tensor to convert.
+            dtype: y's dtype.
+            input_dtype: what x's uint8 bytes or int32 words really hold.
+            saturate: clamp what overflows, instead of giving infinity or wrapping. By default
+                False.
+
+        Returns:
+            y: the converted tensor, in x's logical shape.
+        """
+        return self.run(
+            "dtype_cast", {"x": x}, dtype=dtype, input_dtype=input_dtype, saturate=saturate
+        )[0]
+
+    def dtype_cast_backward(
+        self, grad: Array, *, dtype: DType, grad_dtype: DType = None, input_dtype: DType = None
+    ) -> Array:
+        """Converts dtype_cast's gradient back to the forward input's dtype.
+
+        Args:
+            grad: the gradient of the forward output.
+            dtype: the forward input's dtype.
+            grad_dtype: what grad's uint8 bytes or int32 words really hold.
+            input_dtype: the forward call's input_dtype, which then is y's dtype.
+
+        Returns:
+            y: the gradient of the forward input.
+        """
+        return self.run(
+            "dtype_cast_backward",
+            {"grad": grad},
+            dtype=dtype,
+            grad_dtype=grad_dtype,
+            input_dtype=input_dtype,
+        )[0]
+
+    def dynamic_block_quant(
+        self,
+        x: Array,
+        *,
+        dtype: DType = None,
+        dst_type_max: float | None = None,
+        scale_dtype: DType = None,
+        scale_floor: float | None = None,
+        row_block_size: int | None = None,
+        col_block_size: int | None = None,
+    ) -> Quantized:
+        """Quantizes each block of the last two dimensions by its own largest magnitude.
+
+        Args:
+            x: the tensor to quantize.
+            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
+                default int8.
+            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
+                value. By default 0.0.
+            scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
+                float16, bfloat16. By default float32.
+            scale_floor: the least that a scale may be. By default 0.0.
+            row_block_size: the rows in a block. By default 1.
+            col_block_size: the columns in a block. By default 128.
+
+        Returns:
+            y: the codes, in x's shape.
+            scale: one for each block.
+        """
+        return Quantized(
+            *self.run(
+                "dynamic_block_quant",
+                {"x": x},
+                dtype=dtype,
+                dst_type_max=dst_type_max,
+                scale_dtype=scale_dtype,
+                scale_floor=scale_floor,
+                row_block_size=row_block_size,
+                col_block_size=col_block_size,
+            )
+        )
+
+    def dynamic_mx_quant(
+        self, x: Array, *, dtype: DType = None, dst_type_max: float | None = None
+    ) -> Quantized:
+        """Quantizes blocks of 32 along the last dimension by powers of two (OCP Microscaling).
+
+        Args:
+            x: the tensor to quantize.
+            dtype: y's dtype. One of float4_e2m1, float4_e1m2, float8_e4m3fn, float8_e5m2. By
+                default float4_e2m1.
+            dst_type_max: the bound of a scaled block; 0 selects the OCP rule. By default 0.0.
+
+        Returns:
+            y: the codes, in x's shape.
+            scale: float8_e8m0 [..., ceil(N/64), 2].
+        """
+        return Quantized(
+            *self.run("dynamic_mx_quant", {"x": x}, dtype=dtype, dst_type_max=dst_type_max)
+        )
+
+    def dynamic_quant(
+        self,
+        x: Array,
+        smooth_scales: Array = None,
+        *,
+        dtype: DType = None,
+        dst_type_max: float | None = None,
+        scale_dtype: DType = None,
+        scale_floor: float | None = None,
+    ) -> Quantized:
+        """Quantizes each row by its own largest magnitude.
+
+        Args:
+            x: the tensor to quantize.
+            smooth_scales: a factor for each column, applied first.
+            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
+                default int8.
+            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
+                value. By default 0.0.
+            scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
+                float16, bfloat16. By default float32.
+            scale_floor: the least that a scale may be. By default 0.0.
+
+        Returns:
+            y: the codes, in x's shape.
+            scale: one for each row.
+        """
+        return Quantized(
+            *self.run(
+                "dynamic_quant",
+                {"x": x, "smooth_scales": smooth_scales},
+                dtype=dtype,
+                dst_type_max=dst_type_max,
+                scale_dtype=scale_dtype,
+                scale_floor=scale_floor,
+            )
+        )
+
+    def flat_quant(
+        self,
+        x: Array,
+        kronecker_p1: Array,
+        kronecker_p2: Array,
+        group_list: Array = None,
+        *,
+        dtype: DType = None,
+        clip_ratio: float | None = None,
+        dst_type_max: float | None = None,
+        group_list_type: int | None = None,
+    ) -> Quantized:
+        """Quantizes kronecker_p1 @ x[k] @ kronecker_p2 to four bits, token by token (FlatQuant).
+
+        Args:
+            x: the tokens, [K, M, N].
+            kronecker_p1: the left matrix, [M, M], in x's dtype.
+            kronecker_p2: the right matrix, [N, N], in x's dtype; for float4_e2m1, [0, 0] skips it.
+            group_list: how many tokens are real; the rest get zeros.
+            dtype: y's dtype; int32 means int4x8. One of int4, int4x8, int32, float4_e2m1. By
+                default int4.
+            clip_ratio: the share of the largest magnitude that maps to 7, in (0, 1]; acts on int4
+                only, but is always checked. By default 1.0.
+            dst_type_max: 0 for the OCP rule, or the bound of a scaled block, 6 to 12; acts on
+                float4_e2m1 only, but is always checked. By default 0.0.
+            group_list_type: 0: running totals; 1: counts; 2: (index, count) pairs. By default 0.
+
+        Returns:
+            y: the codes: [K, M, N], or [K, M*N] for float4_e2m1.
+            scale: float32 [K], or float8_e8m0 [K, ceil(M*N/64), 2] for float4_e2m1.
+        """
+        return Quantized(
+            *self.run(
+                "flat_quant",
+                {
+                    "x": x,
+                    "kronecker_p1": kronecker_p1,
+                    "kronecker_p2": kronecker_p2,
+                    "group_list": group_list,
+                },
+                dtype=dtype,
+                clip_ratio=clip_ratio,
+                dst_type_max=dst_type_max,
+                group_list_type=group_list_type,
+            )
+        )
+
+    def quantize(
+        self,
+        x: Array,
+        scales: Array,
+        zero_points: Array = None,
+        *,
+        dtype: DType,
+        axis: int | None = None,
+        div_mode: bool | None = None,
+        sqrt_mode: bool | None = None,
+        round_mode: str | None = None,
+        format: str | None = None,
+    ) -> Array:
+        """Quantizes with given scales: y = encode(x / scales + zero_points).
+
+        Args:
+            x: the tensor to quantize.
+            scales: one scale, or one for each index along axis.
+            zero_points: one for each scale, added before rounding.
+            dtype: y's dtype; in multiply mode int32 means int4x8. One of int8, uint8, int32, int4,
+                int4x8, hifloat8, float8_e4m3fn, float8_e5m2.
+            axis: the axis that scales runs along; by default 1, or -1 in multiply mode.
+            div_mode: divide by the scales; false multiplies by them. By default True.
+            sqrt_mode: in multiply mode, square the scales first. By default False.
+            round_mode: how an integer output is rounded; round is to nearest even. One of round,
+                floor, ceil, trunc. By default round.
+            format: nz reads and writes Ascend's FRACTAL_NZ tiles, for 4-bit output. One of nd, nz.
+                By default nd.
+
+        Returns:
+            y: the codes, in x's shape.
+        """
+        return self.run(
+            "quantize",
+            {"x": x, "scales": scales, "zero_points": zero_points},
+            dtype=dtype,
+            axis=axis,
+            div_mode=div_mode,
+            sqrt_mode=sqrt_mode,
+            round_mode=round_mode,
+            format=format,
+        )[0]
+
+    def trans_quant_param(
+        self, scale: Array, offset: Array = None, *, round_mode: int | None = None
+    ) -> Array:
+        """Packs scales and offsets into the 64-bit words that Ascend's matrix unit reads.
+
+        Args:
+            scale: the scales: [1], [n] or [g, n].
+            offset: one offset, or one for each scale.
+            round_mode: 0 truncates a scale to 19 bits; 1 rounds it to nearest even. By default 0.
+
+        Returns:
+            y: the packed words.
+        """
+        return self.run(
+            "trans_quant_param", {"scale": scale, "offset": offset}, round_mode=round_mode
+        )[0]
+
+
+_here = Operators()
+amax = _here.amax
+dequantize = _here.dequantize
+dtype_cast = _here.dtype_cast
+dtype_cast_backward = _here.dtype_cast_backward
+dynamic_block_quant = _here.dynamic_block_quant
+dynamic_mx_quant = _here.dynamic_mx_quant
+dynamic_quant = _here.dynamic_quant
+flat_quant = _here.flat_quant
+quantize = _here.quantize
+run = _here.run
+trans_quant_param = _here.trans_quant_param
