@@ -3,10 +3,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
+#include <algorithm>
 #include <chrono>
+#include <condition_variable>
+#include <functional>
 #include <future>
+#include <mutex>
 
+#include "absl/cleanup/cleanup.h"
 #include "bindings/module.h"
 
 namespace quantd::bindings {
@@ -16,45 +20,84 @@ constexpr std::chrono::milliseconds kReportingInterval(50);
 
 template <class Work>
 auto WithoutGil(Work work) {
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return work();
 }
+
+// Carries progress from the writer's threads to Python's.
+class Relay {
+ public:
+  struct State {
+    int64_t done = 0;
+    int64_t total = 0;
+    bool has_ended = false;
+  };
+
+  // The last report waits to be heard, so that the caller can still stop the model's publication.
+  absl::Status Report(int64_t done, int64_t total) {
+    std::unique_lock lock(mutex_);
+    state_ = {std::max(state_.done, done), total};
+    if (done == total) {
+      changed_.notify_all();
+      changed_.wait(lock, [&] { return heard_ == total || is_abandoned_; });
+    }
+    return is_abandoned_ ? absl::CancelledError("interrupted") : absl::OkStatus();
+  }
+
+  void End() { Set(state_.has_ended, true); }
+  void Abandon() { Set(is_abandoned_, true); }
+
+  // Waits for the next report that is due, now that `heard` bytes have been passed on.
+  State Next(int64_t heard) {
+    Set(heard_, heard);
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kReportingInterval, [&] {
+      return state_.has_ended || (state_.done > heard && state_.done == state_.total);
+    });
+    return state_;
+  }
+
+ private:
+  template <class T>
+  void Set(T& member, T value) {
+    const std::lock_guard lock(mutex_);
+    member = value;
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  State state_;
+  int64_t heard_ = 0;
+  bool is_abandoned_ = false;
+};
 
 // Writes on another thread, so that this one can run Python's signal handlers and `progress`. An
 // exception from either abandons the checkpoint.
 CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress) {
   const Operators operators(ExecutorOfProcess(), "");
-  std::atomic<int64_t> done = 0;
-  std::atomic<int64_t> total = 0;
-  std::atomic<bool> is_abandoned = false;
+  Relay relay;
   auto written = std::async(std::launch::async, [&] {
-    return checkpoint.Write(operators, [&](int64_t done_bytes, int64_t total_bytes) {
-      total = total_bytes;
-      done = done_bytes;
-      return is_abandoned ? absl::CancelledError("interrupted") : absl::OkStatus();
-    });
+    const absl::Cleanup end = [&] { relay.End(); };
+    return checkpoint.Write(operators, std::bind_front(&Relay::Report, &relay));
   });
   try {
-    // The writer's threads may report out of order.
-    int64_t reported = 0;
-    while (WithoutGil([&] { return written.wait_for(kReportingInterval); }) !=
-           std::future_status::ready) {
+    for (int64_t heard = 0;;) {
+      const Relay::State state = WithoutGil([&] { return relay.Next(heard); });
+      if (state.has_ended) break;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (const int64_t now = done; now > reported && now < total) {
-        progress(reported = now, total.load());
-      }
+      if (state.done > heard) progress(state.done, state.total);
+      heard = state.done;
     }
   } catch (const nb::python_error&) {
-    is_abandoned = true;
     WithoutGil([&] {
+      relay.Abandon();
       checkpoint.Abandon();
       written.wait();
     });
     throw;
   }
-  CheckpointSummary summary = ValueOrRaise(written.get());
-  progress(total.load(), total.load());
-  return summary;
+  return ValueOrRaise(written.get());
 }
 
 // Returns the summary as JSON.

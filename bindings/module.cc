@@ -1,6 +1,7 @@
 #include "bindings/module.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <string>
@@ -29,6 +30,23 @@ absl::StatusOr<LocalExecutor> Open() {
 }
 
 }  // namespace
+
+bool ReleasedGil::RunSignalHandlers() {
+  Retake();
+  const bool is_ok = PyErr_CheckSignals() == 0;
+  state_ = PyEval_SaveThread();
+  return is_ok;
+}
+
+void ReleasedGil::Retake() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends this thread by unwinding it, through frames that the devices may
+    // still use. It waits for the end instead, as it does from Python 3.14 on.
+    while (true) pause();
+  }
+}
 
 const LocalExecutor& ExecutorOfProcess() {
   if (executor == nullptr) executor = new LocalExecutor(ValueOrRaise(Open()));

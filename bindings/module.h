@@ -15,6 +15,23 @@ namespace nb = nanobind;
 void DefineOperators(nb::module_& module);
 void DefineCheckpoint(nb::module_& module);
 
+// Gives up the GIL while it lives. Unlike nanobind's, it lets a daemon thread be in a call when the
+// interpreter exits.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ~ReleasedGil() { Retake(); }
+
+  // Runs Python's signal handlers. If one raises, this returns false and its exception is set.
+  bool RunSignalHandlers();
+
+ private:
+  void Retake();
+
+  PyThreadState* state_;
+};
+
 // The rest need the GIL.
 
 // Starts the CPU device on first use, and again in a forked child, which lacks its threads.

@@ -74,11 +74,9 @@ class PlannedCall {
     DevicePool& pool = ExecutorOfProcess().engine().pool();
     absl::Status status;
     {
-      const nb::gil_scoped_release released;
-      status = RunInPlace(pool, request_, planned_, sources, targets, [] {
-        const nb::gil_scoped_acquire held;
-        return PyErr_CheckSignals() == 0;
-      });
+      ReleasedGil released;
+      status = RunInPlace(pool, request_, planned_, sources, targets,
+                          [&] { return released.RunSignalHandlers(); });
     }
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     RaiseIfError(status);

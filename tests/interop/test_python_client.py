@@ -176,6 +176,13 @@ def test_values_that_would_change_on_the_way_are_refused(anywhere):
         anywhere.dtype_cast([1e300], dtype="float64")
     with pytest.raises(RequestError, match="x has masked elements"):
         anywhere.dynamic_quant(np.ma.masked_greater(np.float32([1, 1e9]), 2))
+    with pytest.raises(RequestError, match=r"x is torch\.int4; give int8"):
+        anywhere.dtype_cast(torch.ones(4, dtype=torch.uint8).view(torch.int4), dtype="float32")
+    with pytest.raises(RequestError, match="x is not a dense tensor"):
+        anywhere.dynamic_quant(torch.eye(2).to_sparse())
+    quantized = torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8)
+    with pytest.raises(RequestError, match=r"give x\.dequantize\(\)"):
+        anywhere.dtype_cast(quantized, dtype="float32")
 
 
 class Child:

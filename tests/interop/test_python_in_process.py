@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -92,6 +93,21 @@ def test_a_child_forked_during_a_call_computes():
     thread.join()
 
 
+@pytest.mark.parametrize("rows", [1, 4096])
+def test_python_may_exit_while_a_daemon_thread_is_in_a_call(rows):
+    script = f"""
+import threading, numpy, quantd
+def work():
+    while True:
+        quantd.dynamic_quant(numpy.ones(({rows}, 1024), "float32"))
+        is_working.set()
+is_working = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+is_working.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
 def test_the_environment_sets_the_threads():
     def threads_with(setting):
         def run():
@@ -145,13 +161,14 @@ def test_a_checkpoint_that_is_refused_or_only_planned_writes_nothing(model, tmp_
     assert os.listdir(tmp_path) == [model.name]
 
 
-def test_an_exception_from_progress_abandons_the_checkpoint(model, tmp_path):
+@pytest.mark.parametrize("exception", [KeyboardInterrupt, TypeError])
+def test_an_exception_from_progress_abandons_the_checkpoint_however_late(
+    model, tmp_path, exception
+):
     def give_up(done, total):
-        assert done < total
-        raise KeyboardInterrupt
+        if done == total:
+            raise exception
 
-    weight = np.ones((4096, 4096), np.float16)
-    save_file({f"layers.{i}.o_proj.weight": weight for i in range(24)}, model / "model.safetensors")
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(exception):
         package.checkpoint(model, tmp_path / "out", scheme="W4A16", progress=give_up)
     assert os.listdir(tmp_path) == [model.name]

@@ -9,6 +9,7 @@ import quantd.torch_ops
 import torch
 from torch._dynamo.testing import CompileCounter
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def rows(count, columns=96):
@@ -24,9 +25,16 @@ def restored(x):
     return quantd.dequantize(y, scale, axis=0, input_dtype="hifloat8")
 
 
+def restored_from_blocks(x):
+    blocks = {"row_block_size": 5, "col_block_size": 128}
+    return quantd.dequantize(*quantd.dynamic_block_quant(x, **blocks), **blocks)
+
+
 FUNCTIONS = {
     "amax": quantd.amax,
     "dequantize": restored,
+    "dequantize, blocks": restored_from_blocks,
+    "dequantize, MX": lambda x: quantd.dequantize(*quantd.dynamic_mx_quant(x)),
     "dtype_cast": lambda x: quantd.dtype_cast(x, dtype=torch.float4_e2m1fn_x2),
     "dtype_cast_backward": lambda x: quantd.dtype_cast_backward(x, dtype=torch.float16),
     "dynamic_block_quant": lambda x: quantd.dynamic_block_quant(
@@ -54,7 +62,7 @@ def nothing_compiled():
 
 
 def test_every_operator_has_a_function():
-    assert set(quantd.torch_ops._INPUTS) == set(FUNCTIONS) - {"npu"}
+    assert set(quantd.torch_ops._INPUTS) == {name.split(",")[0] for name in FUNCTIONS} - {"npu"}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -73,6 +81,38 @@ def test_one_graph_serves_every_size_with_the_right_shapes(name):
         assert described(results) == described(FUNCTIONS[name](x))
         assert shapes == [shape for _, shape, _ in described(results)]
     assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("block", [1, 7, 5000, 11008, 14336, 300_001])
+def test_blocks_of_any_size_are_counted_rightly(block):
+    def blocks(x):
+        return quantd.dynamic_block_quant(x, col_block_size=block).scale.shape[1]
+
+    compiled = torch.compile(blocks, fullgraph=True, dynamic=True, backend="eager")
+    for columns in (2 * block + 9, 2 * block, 2 * block + 1, 3 * block):
+        assert compiled(torch.ones(3, columns)) == -(-columns // block)
+
+
+def test_a_changing_scale_is_not_compiled_in():
+    def function(x, scale):
+        return quantd.quantize(x, scale, dtype="int8")
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for scale in [i / 97 for i in range(1, 13)]:
+        assert torch.equal(compiled(rows(4), scale), function(rows(4), scale))
+
+
+def test_tracers_and_transforms_of_real_tensors_see_the_call():
+    def amax(x):
+        return quantd.amax(x)
+
+    x, other = rows(2), rows(3)[:2] * 9
+    assert make_fx(amax)(x)(other) == torch.func.functionalize(amax)(other) == other.abs().max()
+    assert torch.equal(torch.vmap(amax)(x), x.abs().amax(1))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert amax(x).shape == ()
+    with pytest.raises(quantd.RequestError, match="scales is on the meta device"):
+        torch.ops.quantd.quantize(x, torch.ones(1, device="meta"), dtype="int8")
 
 
 def test_a_size_that_no_rule_explains_is_compiled_again():

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import sys
 import weakref
 from collections.abc import Sequence
@@ -64,7 +65,15 @@ def dtype_name(dtype: Any) -> str:
     """Spells a NumPy, ml_dtypes or torch dtype, or a name, as the server takes it."""
     if isinstance(dtype, str) or is_torch_dtype(dtype):
         return str(dtype)
+    if isinstance(dtype, int):
+        raise invalid(f"a dtype is {dtype}, which only quantd.npu takes; give its name")
     return _name_of(np.dtype(dtype))
+
+
+@functools.cache
+def _is_whole_bytes(torch_dtype: object) -> bool:
+    """Whether a torch tensor's shape counts its elements, and its bytes are their values."""
+    return not re.match(r"torch\.(q|float4|u?int[1-7]$)", str(torch_dtype))
 
 
 def address_of(value: Any) -> int:
@@ -74,9 +83,10 @@ def address_of(value: Any) -> int:
         torch is not None
         and type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.is_cpu
+        and value.layout is torch.strided
         and value.is_contiguous()
-        and not (value.is_conj() or value.is_neg())
-        and value.dtype is not getattr(torch, _TORCH_FLOAT4, None)
+        and not (value.is_nested or value.is_conj() or value.is_neg())
+        and _is_whole_bytes(value.dtype)
     )
     return int(value.data_ptr()) if is_plain else 0
 
@@ -88,7 +98,13 @@ def protocol_shape(torch_dtype: object, shape: Sequence[int]) -> list[int]:
     return [*shape[:-1], 2 * (shape[-1] if shape else 1)]
 
 
-def _torch_to_wire(tensor: Any) -> Wire:
+def _torch_to_wire(name: str, tensor: Any) -> Wire:
+    if tensor.is_nested or tensor.layout is not sys.modules["torch"].strided:
+        raise invalid(f"{name} is not a dense tensor; give {name}.to_dense(), or each of its parts")
+    if tensor.is_quantized:
+        raise invalid(f"{name} is {tensor.dtype}; give {name}.dequantize(), or {name}.int_repr()")
+    if not _is_whole_bytes(tensor.dtype) and str(tensor.dtype) != f"torch.{_TORCH_FLOAT4}":
+        raise invalid(f"{name} is {tensor.dtype}; give int8, or packed uint8 with input_dtype")
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return Wire(str(dense.dtype), protocol_shape(dense.dtype, dense.shape), _bytes_of(dense))
 
@@ -105,7 +121,7 @@ def _packed(name: str, array: Any) -> memoryview:
 def to_wire(name: str, value: Any, literal_dtype: str) -> Wire:
     """Python numbers and lists get `literal_dtype`. A dense array on the host is not copied."""
     if is_torch(value):
-        return _torch_to_wire(value)
+        return _torch_to_wire(name, value)
     if np.ma.is_masked(value):
         raise invalid(f"{name} has masked elements; give {name}.filled(0), or another plain array")
     is_literal = isinstance(value, int | float | list | tuple)

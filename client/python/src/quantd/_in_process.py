@@ -85,7 +85,9 @@ def _needs_dispatcher(op: str, x: Array) -> bool:
         torch.compiler.is_compiling()
         or type(x) not in (torch.Tensor, torch.nn.Parameter)
         or x.is_meta
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
         or (op == "dtype_cast" and x.requires_grad)
     )
 
@@ -112,10 +114,10 @@ def checkpoint(
     *,
     scheme: str,
     layout: str | None = None,
-    ignore: str | Sequence[str] = (),
+    ignore: str | Sequence[str] | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
-    progress: Callable[[int, int], object] = lambda done, total: None,
+    progress: Callable[[int, int], object] | None = None,
 ) -> dict[str, Any]:
     """Quantizes a Hugging Face model folder, as `quantctl checkpoint` does.
 
@@ -132,16 +134,19 @@ def checkpoint(
     Returns:
         The summary that `quantctl checkpoint --json` prints.
     """
+    patterns = [ignore] if isinstance(ignore, str) else list(ignore or ())
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise invalid(f"ignore is {ignore!r}; give strings, such as 'down_proj' or 're:REGEX'")
     summary: dict[str, Any] = json.loads(
         _engine().checkpoint(
             _path("source", source),
             _path("destination", destination),
-            scheme,
-            layout or "",
-            [ignore] if isinstance(ignore, str) else list(ignore),
+            str(scheme),
+            str(layout or ""),
+            patterns,
             bool(overwrite),
             bool(dry_run),
-            progress,
+            progress or (lambda done, total: None),
         )
     )
     return summary

@@ -6,17 +6,27 @@ fixed at its present value, which costs a recompilation and is always right.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from quantd._errors import RequestError
 
 Shape = Sequence[Any]
-# From the inputs' shapes to each output's dtype and shape. Raises if it refuses them.
-Plan = Callable[[Sequence[Shape]], list[tuple[Any, Shape]]]
-Rule = Callable[[Any], Any]
+# Each output's dtype and shape.
+Outputs = list[tuple[Any, Shape]]
+# Takes the inputs' shapes, and raises if it refuses them.
+Plan = Callable[[Sequence[Shape]], Outputs]
 
-_LARGE_SIZES = (1 << 24, 1 << 12)
-_STEPS = (1, 2, 8, 64, 96, 1001, 1000)
+_LARGE_SIZES = (1 << 36, 1 << 24, 1 << 12)
+# Packed dtypes refuse some sizes, so each place is tried at several.
+_STEPS = (0, 1, 2, 8)
+
+
+class _Rule(NamedTuple):
+    factor: int
+    block: int
+
+    def __call__(self, size: Any) -> Any:
+        return (size + self.block - 1) // self.block if self.block > 1 else size * self.factor
 
 
 def _flat(shapes: Sequence[Shape]) -> list[Any]:
@@ -33,11 +43,12 @@ def _present_value(size: Any) -> int:
     return int(size if isinstance(size, int) or size.node.hint is None else size.node.hint)
 
 
-def _rule_through(size: int, result: int) -> Rule:
-    if result >= size:
-        return lambda other: other * (result // size)
-    block = round(size / max(result, 1))
-    return lambda other: (other + block - 1) // block
+def present_shapes(shapes: Sequence[Shape]) -> list[Shape]:
+    return [[_present_value(size) for size in shape] for shape in shapes]
+
+
+def _rule_through(size: int, result: int) -> _Rule:
+    return _Rule(max(result // size, 1), max(round(size / max(result, 1)), 1))
 
 
 class _Trials:
@@ -45,7 +56,7 @@ class _Trials:
 
     def __init__(self, plan: Plan, shapes: Sequence[Shape]) -> None:
         self._plan, self._shapes = plan, shapes
-        self.sizes = [_present_value(size) for size in _flat(shapes)]
+        self.sizes = _flat(present_shapes(shapes))
         self.outputs = plan(_like(shapes, self.sizes))
         self.results = _flat([shape for _, shape in self.outputs])
 
@@ -58,7 +69,7 @@ class _Trials:
                 continue
             yield size, _flat([shape for _, shape in outputs])
 
-    def rules(self, varied: Sequence[int]) -> dict[int, Rule] | None:
+    def rules(self, varied: Sequence[int]) -> dict[int, _Rule] | None:
         """For each dimension of the outputs that follows those varied, how it does."""
         present = self.sizes[varied[0]]
         large_sizes = [size for size in _LARGE_SIZES if size != present]
@@ -70,14 +81,16 @@ class _Trials:
             for i, result in enumerate(results)
             if result != self.results[i]
         }
-        for size, results in self._accepted(varied, [present, *(present + s for s in _STEPS)]):
+        # A block that is guessed wrongly shows on either side of its multiples.
+        places = {present, *(count * rule.block for rule in rules.values() for count in (1, 64))}
+        for size, results in self._accepted(varied, [p + s for p in places for s in _STEPS]):
             expected = [rules[i](size) if i in rules else r for i, r in enumerate(self.results)]
             if results != expected:
                 return None
         return rules
 
 
-def symbolic_outputs(plan: Plan, shapes: Sequence[Shape]) -> list[tuple[Any, Shape]]:
+def symbolic_outputs(plan: Plan, shapes: Sequence[Shape]) -> Outputs:
     trials = _Trials(plan, shapes)
     symbols = _flat(shapes)
     results = list(trials.results)

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from quantd import _in_process, _operators
 from quantd._arrays import dtype_name, protocol_shape
-from quantd._calls import Array, Quantized, literal_dtype
-from quantd._symbolic import Shape, symbolic_outputs
+from quantd._calls import Array, Quantized, check_carriers, literal_dtype
+from quantd._errors import invalid
+from quantd._symbolic import Outputs, Shape, present_shapes, symbolic_outputs
 
 _LIBRARY = torch.library.Library("quantd", "DEF")
 # The names of each operator's inputs, in order.
@@ -44,18 +45,31 @@ def _compute(op: str, *tensors: Tensor | None, **attributes: object) -> Any:
     return _as_returned(_in_process.compute(op, _by_name(op, tensors), attributes))
 
 
-def _fake(op: str, *tensors: Tensor | None, **attributes: object) -> Any:
-    inputs = _by_name(op, tensors)
-
-    def plan(shapes: Sequence[Shape]) -> list[tuple[Any, Shape]]:
+def _outputs(op: str, inputs: Mapping[str, Tensor], attributes: Mapping[str, object]) -> Outputs:
+    def plan(shapes: Sequence[Shape]) -> Outputs:
         specs = [
             (name, x.dtype, tuple(protocol_shape(x.dtype, shape)))
             for (name, x), shape in zip(inputs.items(), shapes, strict=True)
         ]
         return _in_process.torch_outputs(op, specs, attributes)
 
+    shapes = [x.shape for x in inputs.values()]
+    if op != "dequantize":
+        return symbolic_outputs(plan, shapes)
+    # Block scales follow x's sizes in a way that no trial finds. The result is shaped as a cast's.
+    check_carriers(op, inputs, attributes)
+    ((dtype, _),) = plan(present_shapes(shapes))
+    as_cast = {"dtype": dtype, "input_dtype": attributes.get("input_dtype")}
+    return _outputs("dtype_cast", {"x": inputs["x"]}, as_cast)
+
+
+def _fake(op: str, *tensors: Tensor | None, **attributes: object) -> Any:
+    inputs = _by_name(op, tensors)
     like = next(iter(inputs.values()))
-    outputs = symbolic_outputs(plan, [x.shape for x in inputs.values()])
+    for name, x in inputs.items():
+        if x.is_meta and not like.is_meta:
+            raise invalid(f"{name} is on the meta device, and has no values; give a real tensor")
+    outputs = _outputs(op, inputs, attributes)
     return _as_returned([like.new_empty(shape, dtype=dtype) for dtype, shape in outputs])
 
 
@@ -89,8 +103,12 @@ torch.library.register_autograd(
 
 
 def _tensor(op: str, name: str, value: Array) -> Tensor | None:
-    if isinstance(value, int | float | list | tuple):
-        return torch.tensor(value, dtype=getattr(torch, literal_dtype(name)))
+    dtype = getattr(torch, literal_dtype(name))
+    if isinstance(value, float):
+        # Written so, a number that changes from call to call is not compiled in.
+        return torch.ones((), dtype=dtype, device="cpu") * value
+    if isinstance(value, int | list | tuple):
+        return torch.tensor(value, dtype=dtype, device="cpu")
     if value is None:
         return None
     return value if op == "dtype_cast" else torch.as_tensor(value).detach()
