@@ -4,6 +4,7 @@
 #include <sys/xattr.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <vector>
 
@@ -23,16 +24,27 @@ using enum fs::file_type;
 constexpr char kCopyAttribute[] = "user.quantd.copy";
 
 // Changes whenever the file is written.
-std::string VersionOf(const std::string& path) {
+absl::StatusOr<std::string> VersionOf(const std::string& path) {
   struct stat file = {};
-  lstat(path.c_str(), &file);
+  if (lstat(path.c_str(), &file) != 0) return FileError("read", path);
   return absl::StrCat(file.st_size, " ", file.st_mtim.tv_sec, " ", file.st_mtim.tv_nsec);
 }
 
-bool IsUneditedCopy(const std::string& path) {
+// A file system without extended attributes marks no copies, so every file there is the user's.
+bool MeansUnmarked(int error) {
+  return error == ENODATA || error == ENOTSUP || error == ERANGE || error == EACCES ||
+         error == EPERM;
+}
+
+absl::StatusOr<bool> IsUneditedCopy(const std::string& path) {
   char mark[64];
   const ssize_t size = lgetxattr(path.c_str(), kCopyAttribute, mark, sizeof(mark));
-  return size > 0 && absl::string_view(mark, size) == VersionOf(path);
+  if (size < 0) {
+    if (MeansUnmarked(errno)) return false;
+    return FileError("read", path);
+  }
+  QUANTD_ASSIGN_OR_RETURN(const std::string version, VersionOf(path));
+  return absl::string_view(mark, size) == version;
 }
 
 absl::StatusOr<bool> HaveSameBytes(const fs::path& path, const fs::path& source) {
@@ -159,7 +171,10 @@ absl::StatusOr<Destination> SurveyDestination(const std::string& path, const Mod
   Destination destination = {.kept = {contents.others.begin(), contents.others.end()}};
   for (const auto& [name, role] : contents.model_files) {
     QUANTD_ASSIGN_OR_RETURN(const bool is_elsewhere, IsBehindALink(path, name));
-    const bool is_models = role != Role::kCompanion || IsUneditedCopy(fs::path(path) / name);
+    bool is_models = true;
+    if (role == Role::kCompanion) {
+      QUANTD_ASSIGN_OR_RETURN(is_models, IsUneditedCopy(fs::path(path) / name));
+    }
     (is_models && !is_elsewhere ? destination.replaced : destination.kept).insert(name);
   }
   for (const auto& [name, role] : side_files.carried)
@@ -168,8 +183,9 @@ absl::StatusOr<Destination> SurveyDestination(const std::string& path, const Mod
 }
 
 void MarkAsCopy(const std::string& path) {
-  const std::string version = VersionOf(path);
-  lsetxattr(path.c_str(), kCopyAttribute, version.data(), version.size(), 0);
+  if (const absl::StatusOr<std::string> version = VersionOf(path); version.ok()) {
+    lsetxattr(path.c_str(), kCopyAttribute, version->data(), version->size(), 0);
+  }
 }
 
 }  // namespace quantd
