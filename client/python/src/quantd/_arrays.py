@@ -5,7 +5,7 @@ import math
 import re
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the names of its dtypes.
@@ -71,13 +71,18 @@ def dtype_name(dtype: Any) -> str:
 
 
 @functools.cache
-def _is_whole_bytes(torch_dtype: object) -> bool:
-    """Whether a torch tensor's shape counts its elements, and its bytes are their values."""
-    return not re.match(r"torch\.(q|float4|u?int[1-7]$)", str(torch_dtype))
+def _is_whole_bytes(dtype: Any) -> bool:
+    """Whether an array's shape counts its elements, and its bytes are their values as sent."""
+    if is_torch_dtype(dtype):
+        return not re.match(r"torch\.(q|float4|u?int[1-7]$)", str(dtype))
+    is_number = dtype.kind in "biufcV" and not dtype.names
+    return bool(is_number and dtype.isnative and dtype.name not in _UNPACKED)
 
 
-def address_of(value: Any) -> int:
-    """Where a torch tensor's elements lie, if it is dense and on the host, or else 0."""
+def as_it_lies(value: Any) -> object:
+    """If the engine can read an input as it is: the array, or a tensor's address. Else None."""
+    if type(value) is np.ndarray:
+        return value if value.flags.c_contiguous and _is_whole_bytes(value.dtype) else None
     torch = sys.modules.get("torch")
     is_plain = (
         torch is not None
@@ -88,7 +93,7 @@ def address_of(value: Any) -> int:
         and not (value.is_nested or value.is_conj() or value.is_neg())
         and _is_whole_bytes(value.dtype)
     )
-    return int(value.data_ptr()) if is_plain else 0
+    return (value.data_ptr() or None) if is_plain else None
 
 
 def protocol_shape(torch_dtype: object, shape: Sequence[int]) -> list[int]:
@@ -171,12 +176,18 @@ def _owner(array: Any) -> Any:
 
 
 def _is_carrier(array: Any) -> bool:
-    return str(getattr(array, "dtype", "")).removeprefix("torch.") in ("uint8", "int32")
+    dtype = getattr(array, "dtype", None)
+    is_known = isinstance(dtype, np.dtype) or is_torch_dtype(dtype)
+    return is_known and dtype_name(dtype).removeprefix("torch.") in ("uint8", "int32")
+
+
+def may_be_carried(dtype: str) -> bool:
+    return dtype in _CARRIERS
 
 
 def note_result(array: Any, dtype: str) -> Any:
     """Remembers a result whose own dtype does not say what it holds, and returns it."""
-    if dtype in _CARRIERS and _is_carrier(array):
+    if may_be_carried(dtype) and _is_carrier(array):
         _carrying[id(_owner(array))] = _owner(array)
     return array
 
@@ -196,13 +207,18 @@ def check_named(name: str, array: Any, argument: str, *, holds_codes: bool) -> N
     )
 
 
+def allocator(dtype: Any, shape: Sequence[int]) -> Callable[[], Any]:
+    """Makes uninitialized arrays on the host, or for a torch dtype tensors."""
+    if not is_torch_dtype(dtype):
+        return functools.partial(np.empty, tuple(shape), dtype)
+    # torch reads separate dimensions sooner than a list of them.
+    sizes: Sequence[object] = shape if len(shape) > 0 else [()]
+    return functools.partial(sys.modules["torch"].empty, *sizes, dtype=dtype, device="cpu")
+
+
 def allocate(dtype: str, shape: Sequence[int], like: Any) -> tuple[Any, memoryview]:
     """Makes room on the host for an output, in `like`'s library. Returns it, and its bytes."""
-    carrier, stored = stored_as(dtype, shape, is_torch(like))
-    if is_torch(like):
-        array = sys.modules["torch"].empty(stored, dtype=carrier, device="cpu")
-    else:
-        array = np.empty(stored, carrier)
+    array = allocator(*stored_as(dtype, shape, is_torch(like)))()
     return array, _bytes_of(array)
 
 
@@ -219,4 +235,4 @@ def as_array(data: Any, dtype: str, shape: Sequence[int], like: Any) -> Any:
 
 def beside(array: Any, like: Any) -> Any:
     """Moves a result to the device that `like` is on."""
-    return array.to(like.device) if is_torch(like) and not like.is_cpu else array
+    return array.to(like.device) if is_torch(like) else array

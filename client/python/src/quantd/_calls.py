@@ -43,11 +43,13 @@ def wire_of(name: str, value: Array) -> Wire:
 
 
 def _plain(name: str, value: object) -> bool | float | str:
+    if type(value) is str:
+        return value
     if name.endswith("dtype"):
         return dtype_name(value)
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, (bool, np.bool_)):
         return bool(value)
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+    if not isinstance(value, (int, numbers.Integral)) and isinstance(value, numbers.Real):
         return float(value)
     # The registry parses text, and says what is wrong with it.
     return str(value)

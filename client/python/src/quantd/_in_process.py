@@ -9,9 +9,16 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from quantd._arrays import address_of, beside, is_torch, note_result, stored_as
+from quantd._arrays import (
+    allocator,
+    as_it_lies,
+    beside,
+    dtype_name,
+    is_torch,
+    may_be_carried,
+    note_result,
+    stored_as,
+)
 from quantd._calls import Array, check_carriers, plain_attributes, wire_of
 from quantd._errors import error_for, invalid
 
@@ -31,51 +38,52 @@ def _engine() -> ModuleType:
         ) from None
 
 
+class _Plan:
+    """All that a call's dtypes, shapes and attributes decide."""
+
+    def __init__(self, call: Any, in_torch: bool) -> None:
+        self.call = call
+        self.dtypes = [dtype for dtype, _ in call.outputs()]
+        self.stored = [stored_as(dtype, shape, in_torch) for dtype, shape in call.outputs()]
+        self.allocators = [allocator(dtype, shape) for dtype, shape in self.stored]
+        self.has_carrier = any(map(may_be_carried, self.dtypes))
+
+
 # Planning takes longer than computing a token.
 @functools.lru_cache(maxsize=1024, typed=True)
-def _plan(
-    op: str, specs: tuple[Spec, ...], in_torch: bool, /, **attributes: object
-) -> tuple[Any, list[tuple[str, Any, list[int]]]]:
-    """The planned call, and for each output its dtype, and how the library stores it."""
-    inputs = [(name, str(dtype), shape) for name, dtype, shape in specs]
-    call = _engine().PlannedCall(op, inputs, attributes)
-    return call, [(dtype, *stored_as(dtype, shape, in_torch)) for dtype, shape in call.outputs()]
+def _plan(op: str, specs: tuple[Spec, ...], in_torch: bool, /, **attributes: object) -> _Plan:
+    inputs = [(name, dtype_name(dtype), shape) for name, dtype, shape in specs]
+    return _Plan(_engine().PlannedCall(op, inputs, attributes), in_torch)
 
 
 def torch_outputs(
     op: str, specs: Sequence[Spec], attributes: Mapping[str, object]
-) -> list[tuple[Any, Sequence[int]]]:
+) -> Sequence[tuple[Any, Sequence[int]]]:
     """Checks a call, and gives the torch dtype and the shape of each output."""
-    _, outputs = _plan(op, tuple(specs), True, **plain_attributes(attributes))
-    return [(dtype, shape) for _, dtype, shape in outputs]
+    return _plan(op, tuple(specs), True, **plain_attributes(attributes)).stored
 
 
 def compute(op: str, inputs: Mapping[str, Array], attributes: Mapping[str, object]) -> list[Array]:
     check_carriers(op, inputs, attributes)
     specs: list[Spec] = []
-    sources: list[int | memoryview] = []
+    sources: list[object] = []
     for name, value in inputs.items():
-        if address := address_of(value):
+        if value is None:
+            continue
+        if (source := as_it_lies(value)) is not None:
             specs.append((name, value.dtype, value.shape))
-            sources.append(address)
-        elif value is not None:
-            wire = wire_of(name, value)
-            specs.append((name, wire.dtype, tuple(wire.shape)))
-            sources.append(wire.data)
-    like = next(iter(inputs.values()), None)
+        else:
+            dtype, shape, source = wire_of(name, value)
+            specs.append((name, dtype, tuple(shape)))
+        sources.append(source)
+    like: Any = next(iter(inputs.values()), None)
     in_torch = is_torch(like)
-    call, outputs = _plan(op, tuple(specs), in_torch, **plain_attributes(attributes))
-    if in_torch:
-        empty = sys.modules["torch"].empty
-        results = [empty(shape, dtype=dtype, device="cpu") for _, dtype, shape in outputs]
-        call.run(sources, [result.data_ptr() for result in results])
-    else:
-        results = [np.empty(shape, dtype) for _, dtype, shape in outputs]
-        call.run(sources, results)
-    return [
-        note_result(beside(result, like), output[0])
-        for result, output in zip(results, outputs, strict=True)
-    ]
+    plan = _plan(op, tuple(specs), in_torch, **plain_attributes(attributes))
+    results = [allocate() for allocate in plan.allocators]
+    plan.call.run(sources, [result.data_ptr() for result in results] if in_torch else results)
+    if in_torch and not like.is_cpu:
+        results = [beside(result, like) for result in results]
+    return list(map(note_result, results, plan.dtypes)) if plan.has_carrier else results
 
 
 def _needs_dispatcher(op: str, x: Array) -> bool:

@@ -12,7 +12,7 @@ from quantd._errors import RequestError
 
 Shape = Sequence[Any]
 # Each output's dtype and shape.
-Outputs = list[tuple[Any, Shape]]
+Outputs = Sequence[tuple[Any, Shape]]
 # Takes the inputs' shapes, and raises if it refuses them.
 Plan = Callable[[Sequence[Shape]], Outputs]
 
