@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,9 @@ import pytest
 from stock_client import StockClient
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# A shell starts a background job with SIGINT ignored, and the programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def program(name: str) -> Path:

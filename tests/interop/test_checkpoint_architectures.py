@@ -59,10 +59,12 @@ def test_loader_expects_what_is_quantized(quantctl, tmp_path, model_type):
         name: np.zeros([min(-(-size // 512), 8) for size in tensor.shape], np.float16)
         for name, tensor in revert_weight_conversion(model, state).items()
     }
-    save_file(tensors, tmp_path / "model.safetensors")
-    (tmp_path / "config.json").write_text(config.to_json_string())
+    source = tmp_path / "model"
+    source.mkdir()
+    save_file(tensors, source / "model.safetensors")
+    (source / "config.json").write_text(config.to_json_string())
 
-    command = [quantctl, "checkpoint", tmp_path, tmp_path / "out", "--scheme", "W8A8", "--json"]
+    command = [quantctl, "checkpoint", source, tmp_path / "out", "--scheme", "W8A8", "--json"]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode == 2 and model_type not in COMMON:
         pytest.skip("refused")
