@@ -57,6 +57,7 @@ class PlannedCall {
 
   std::vector<std::pair<std::string, Dimensions>> Outputs() const {
     std::vector<std::pair<std::string, Dimensions>> outputs;
+    outputs.reserve(planned_.plan.outputs.size());
     for (const auto& [dtype, shape] : planned_.plan.outputs) {
       outputs.emplace_back(NameOf(dtype), Dimensions(shape.begin(), shape.end()));
     }

@@ -154,8 +154,9 @@ absl::StatusOr<std::map<std::string, std::string>> Manifests(const Model& model,
                                                              const CheckpointPlan& plan) {
   std::map<std::string, std::string> files;
   const auto add = [&files](const std::string& name, absl::StatusOr<std::string> text) {
-    if (text.ok()) files[name] = *std::move(text);
-    return WithContext("the new " + name, text.status());
+    if (!text.ok()) return WithContext("the new " + name, text.status());
+    files[name] = *std::move(text);
+    return absl::OkStatus();
   };
   const Layout layout = plan.scheme.layout;
   QUANTD_RETURN_IF_ERROR(add(kConfigFile, Config(model, plan)));

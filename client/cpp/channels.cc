@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 #include <random>
 #include <utility>
 
@@ -164,7 +165,7 @@ Channels::Channels(std::vector<std::shared_ptr<grpc::Channel>> channels, RetryOp
 
 Channels::~Channels() {
   // Closing a channel would shut its socket down for the parent too, so they are left as they are.
-  if (inherited_channels) new std::vector(std::move(channels_));
+  if (inherited_channels) new (std::nothrow) std::vector(std::move(channels_));
   if (!inherited_channels) --open_channels;
 }
 

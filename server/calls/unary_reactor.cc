@@ -21,8 +21,8 @@ class UnaryReactor final : public CallReactor {
   absl::Status Advance() override {
     if (!asked_) {
       QUANTD_ASSIGN_OR_RETURN(std::optional<std::string> request, TakeSmallMessage());
-      if (request) StartAnswering(*std::move(request));
       if (!request && input_ended()) return Invalid("the call has no message; send one");
+      if (request) StartAnswering(*std::move(request));
     }
     if (!answered_) return absl::OkStatus();
     QUANTD_RETURN_IF_ERROR(answer_.status());

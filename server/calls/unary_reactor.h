@@ -15,7 +15,7 @@ namespace quantd {
 struct UnaryMethod {
   // `handle` takes the context, an In and an Out to fill, and returns a status.
   template <class In, class Out, class Handle>
-  static UnaryMethod Of(absl::string_view name, Handle handle, bool is_slow = false) {
+  static UnaryMethod Of(absl::string_view name, const Handle& handle, bool is_slow = false) {
     const auto answer = [handle](
                             const std::string& bytes,
                             const grpc::ServerContextBase& context) -> absl::StatusOr<std::string> {

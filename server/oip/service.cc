@@ -29,7 +29,7 @@ constexpr std::pair<absl::string_view, absl::string_view> kExtensions[] = {
 
 // A method about the server, whose request is empty.
 template <class In, class Out, class Fill>
-UnaryMethod ServerMethod(absl::string_view name, Fill fill) {
+UnaryMethod ServerMethod(absl::string_view name, const Fill& fill) {
   return UnaryMethod::Of<In, Out>(name, [fill](const auto& /*context*/, const In&, Out& response) {
     fill(response);
     return absl::OkStatus();

@@ -32,8 +32,7 @@ std::string Inflated(absl::string_view input) {
 }
 
 std::string FileOf(absl::string_view given) {
-  const std::string input =
-      given.size() > 2 && given[0] == '*' ? Inflated(given) : std::string(given);
+  std::string input = given.size() > 2 && given[0] == '*' ? Inflated(given) : std::string(given);
   if (!absl::StartsWith(input, "{")) return input;
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(input, absl::MaxSplits('\0', 1));
