@@ -6,6 +6,13 @@ include_directories(${PROJECT_SOURCE_DIR})
 # Tests spend their time compiling, not running.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG")
 
+# The seconds after which a test counts as hung. A sanitizer slows the kernels tenfold and more.
+if(QUANTD_SANITIZE)
+  set(test_timeout 3600)
+else()
+  set(test_timeout 900)
+endif()
+
 # quantd_test_program(name SOURCES file... LINKS target...)
 function(quantd_test_program name)
   quantd_program(${name} ${ARGN})
@@ -17,7 +24,7 @@ endfunction()
 function(quantd_test name)
   quantd_test_program(${name} ${ARGN})
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${test_timeout})
 endfunction()
 
 add_subdirectory(support)

@@ -17,7 +17,7 @@ function(ascend_test name program release filter)
   add_test(NAME ascend_${name} COMMAND ${program} --gtest_filter=${filter})
   set_tests_properties(ascend_${name} PROPERTIES
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CANN_STAND_IN_DIR}/${release}
-    TIMEOUT 900)
+    TIMEOUT ${test_timeout})
 endfunction()
 
 ascend_test(conformance_new_cann ascend_conformance_test new *)

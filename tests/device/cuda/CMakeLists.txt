@@ -7,7 +7,7 @@ quantd_test_program(cuda_stand_in_test
   LINKS quantd_conformance quantd_cuda_on_host quantd_self_test)
 function(stand_in_test name filter)
   add_test(NAME cuda_stand_in_${name} COMMAND cuda_stand_in_test --gtest_filter=${filter})
-  set_tests_properties(cuda_stand_in_${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(cuda_stand_in_${name} PROPERTIES TIMEOUT ${test_timeout})
 endfunction()
 stand_in_test(conformance *Conformance*)
 stand_in_test(kernels Tuned.*)
