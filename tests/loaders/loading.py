@@ -22,7 +22,11 @@ torch.use_deterministic_algorithms(True, warn_only=True)
 def configured(folder, **arguments):
     """Reads a model's config as `vllm serve` does, and sets up a world of one process."""
     config = EngineArgs(
-        model=str(folder), skip_tokenizer_init=True, enforce_eager=True, **arguments
+        model=str(folder),
+        skip_tokenizer_init=True,
+        enforce_eager=True,
+        use_tqdm_on_load=False,
+        **arguments,
     ).create_engine_config()
     with set_current_vllm_config(config), tempfile.TemporaryDirectory() as meeting_place:
         distributed.init_distributed_environment(1, 0, f"file://{meeting_place}/store", 0, "gloo")

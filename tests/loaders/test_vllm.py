@@ -77,6 +77,18 @@ def test_misplaced_scales_are_noticed(generate, quantize):
 
 
 @pytest.mark.parametrize("scheme", RUN_ON_THE_CPU)
+def test_experts_are_taken_by_a_kernel(generate, quantize, scheme):
+    folder = quantize(generate("qwen3_moe"), scheme, "--for", "vllm")
+    kernel = RUN_ON_THE_CPU[scheme].kernel
+    # Experts have no kernel in plain PyTorch.
+    kernels = {"linear_backend": kernel, "moe_backend": kernel.replace("torch", "triton")}
+    with configured(folder, **kernels) as config:
+        model = load_weights(config)
+        prepare_weights(model, config)
+    assert model.model.layers[0].mlp.experts.routed_experts.quant_method.moe_kernel
+
+
+@pytest.mark.parametrize("scheme", RUN_ON_THE_CPU)
 @torch.no_grad()
 def test_forward_pass_is_close_to_the_float_model(generate, quantize, scheme):
     source, tokens = generate("llama"), torch.arange(3, 19)
