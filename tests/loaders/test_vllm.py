@@ -53,9 +53,10 @@ def test_experts_with_biases_load(check_loads, scheme):
     assert layers_with_experts_in(check_loads("gpt_oss", scheme)) == {0, 1}
 
 
+@pytest.mark.parametrize("member", ["self_attn.k_proj", "mlp.up_proj"])
 @pytest.mark.parametrize("model_type", DENSE)
-def test_ignored_member_of_a_fused_layer_loads(check_loads, model_type):
-    assert len(check_loads(model_type, "W4A16", "--ignore", "layers.1.self_attn.k_proj")) == 7
+def test_ignored_member_of_a_fused_layer_loads(check_loads, model_type, member):
+    assert len(check_loads(model_type, "W4A16", "--ignore", f"layers.1.{member}")) == 7
 
 
 @pytest.mark.parametrize("layer", [0, 1])

@@ -3,6 +3,8 @@
 import npu_stand_in  # noqa: F401
 
 # isort: split
+import subprocess
+
 import pytest
 import schemes
 from loading import configured, load_weights, prepare_weights
@@ -56,3 +58,10 @@ def test_ignored_experts_load(check_loads, model_type):
 def test_odd_number_of_mx_blocks_loads(check_loads, scheme):
     sizes = {"moe_intermediate_size": 96, "shared_expert_intermediate_size": 96}
     assert check_loads("qwen2_moe", scheme, **sizes)
+
+
+@pytest.mark.parametrize("model_type", ["gpt_oss", "granitemoe"])
+def test_experts_that_load_only_as_floats_are_refused(check_loads, model_type, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        check_loads(model_type, "W8A8_DYNAMIC")
+    assert "only as float stacks" in capfd.readouterr().err

@@ -82,7 +82,8 @@ def is_rounding_of(layer, weight):
 
 def check_weights(model, float_model):
     """Checks every parameter, and returns the names of the quantized ones."""
-    held = {name: value.data for name, value in model.named_parameters()}
+    # vLLM never reads a weight_shape, and for GPT-OSS's experts it cannot load one.
+    held = {k: v.data for k, v in model.named_parameters() if not k.endswith("weight_shape")}
     # Memory starts as NaN, so this finds a parameter that the checkpoint did not fill.
     wrong = [name for name, value in held.items() if value.isnan().any()]
     quantized = set()
