@@ -102,12 +102,14 @@ CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress) {
 
 // Returns the summary as JSON.
 std::string Quantize(const nb::bytes& source, const nb::bytes& destination, std::string scheme,
-                     std::string layout, std::vector<std::string> ignore, bool overwrite,
-                     bool dry_run, const nb::callable& progress) {
+                     std::string layout, std::vector<std::string> loaders,
+                     std::vector<std::string> ignore, bool overwrite, bool dry_run,
+                     const nb::callable& progress) {
   const CheckpointRequest request = {.source = {source.c_str(), source.size()},
                                      .destination = {destination.c_str(), destination.size()},
                                      .scheme = std::move(scheme),
                                      .layout = std::move(layout),
+                                     .loaders = std::move(loaders),
                                      .ignore = std::move(ignore),
                                      .overwrite = overwrite};
   const auto checkpoint = ValueOrRaise(WithoutGil([&] { return Checkpoint::Plan(request); }));

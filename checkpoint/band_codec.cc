@@ -42,6 +42,21 @@ absl::Cord ResizeRows(const absl::Cord& bytes, int64_t from, int64_t to) {
   return absl::Cord(std::move(resized));
 }
 
+// Takes a few rows at a time, so that each line of the cache is used up while it is there.
+template <int64_t kSize>
+void Transpose(const char* in, int64_t rows, int64_t columns, int64_t stride, uint8_t* out) {
+  constexpr int64_t kRowsAtOnce = 64 / kSize;
+  for (int64_t top = 0; top < rows; top += kRowsAtOnce) {
+    const int64_t bottom = std::min(top + kRowsAtOnce, rows);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = top; row < bottom; ++row) {
+        std::memcpy(out + (column * rows + row) * kSize, in + (row * stride + column) * kSize,
+                    kSize);
+      }
+    }
+  }
+}
+
 // A value is not finite if every bit of its exponent is set.
 template <class Word>
 std::optional<int64_t> FindFullExponent(absl::Cord cord, Word exponent) {
@@ -110,18 +125,36 @@ absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& 
   return band;
 }
 
-absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme,
-                                  StoredBand band) {
+absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme, StoredBand band,
+                                  DType dtype) {
   if (scheme.offset_nibbles) band.codes.bytes = FlipNibbleSigns(band.codes.bytes);
   if (scheme.scale == ScaleKind::kExponent) {
     const int64_t blocks = band.scales.spec.shape[1];
     band.scales.bytes = ResizeRows(band.scales.bytes, blocks, RoundUp(blocks, 2));
     band.scales.spec.shape = {band.scales.spec.shape[0], CeilDiv(blocks, 2), 2};
+  } else if (band.scales.spec.dtype == DType::kFloat8E8M0) {  // The operator would take it for MX.
+    QUANTD_ASSIGN_OR_RETURN(band.scales, operators.Cast(band.scales, DType::kFloat32));
   }
+  Attributes attributes = BlockSizes(scheme.block, band.codes.spec.shape[1]);
+  attributes["dtype"] = std::string(NameOf(dtype));
   QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs,
                           operators.Run("dequantize", {{"x", band.codes}, {"scales", band.scales}},
-                                        BlockSizes(scheme.block, band.codes.spec.shape[1])));
+                                        std::move(attributes)));
   return std::move(outputs["y"]);
+}
+
+Tensor ColumnsAsRows(const Tensor& matrix, int64_t first, int64_t count) {
+  const int64_t rows = matrix.spec.shape[0];
+  const int64_t size = BytesOf(matrix.spec.dtype, 1);
+  const auto transpose = size == 1   ? Transpose<1>
+                         : size == 2 ? Transpose<2>
+                         : size == 4 ? Transpose<4>
+                                     : Transpose<8>;
+  absl::Cord bytes = matrix.bytes;
+  const Buffer result = Buffer::Allocate(rows * count * size);
+  transpose(bytes.Flatten().data() + first * size, rows, count, matrix.spec.shape[1],
+            result.data());
+  return {{matrix.spec.dtype, {count, rows}}, result.Share()};
 }
 
 }  // namespace quantd

@@ -28,8 +28,10 @@ int64_t BandRows(const Block& block, int64_t columns, int64_t elements);
 absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
                                       const Tensor& rows);
 
-// Returns float32.
-absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme,
-                                  StoredBand band);
+absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme, StoredBand band,
+                                  DType dtype);
+
+// The transpose of `count` columns of a matrix, from `first`. Its elements fill whole bytes.
+Tensor ColumnsAsRows(const Tensor& matrix, int64_t first, int64_t count);
 
 }  // namespace quantd

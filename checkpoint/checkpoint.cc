@@ -11,18 +11,21 @@ namespace quantd {
 namespace {
 
 Json StepJson(const Step& step) {
-  return Json::Object({{"source", TensorJson({step.name, step.source.spec})},
+  const Encoding* const encoding = step.source.encoding();
+  return Json::Object({{"source", TensorJson({step.name, step.source.spec()})},
+                       {"decoded_from", encoding != nullptr ? encoding->name : Json()},
                        {"action", NameOf(step.action)},
-                       {"reason", step.action == Action::kKeep ? step.reason : Json()},
+                       {"scheme", step.scheme != nullptr ? std::string(step.scheme->name) : Json()},
+                       {"reason", step.reason.empty() ? Json() : step.reason},
                        {"outputs", Json::ArrayOf(step.outputs, TensorJson)}});
 }
+
+Json LoaderJson(Loader loader) { return std::string(NameOf(loader)); }
 
 }  // namespace
 
 int64_t CheckpointSummary::bytes_before() const {
-  int64_t bytes = side_files.carried_bytes;
-  for (const Step& step : plan.steps) bytes += step.source.spec.num_bytes();
-  return bytes;
+  return side_files.carried_bytes + plan.source_bytes;
 }
 
 int64_t CheckpointSummary::bytes_after() const {
@@ -51,6 +54,9 @@ std::vector<std::string> CheckpointSummary::removed() const {
 Json CheckpointSummary::ToJson() const {
   return Json::Object({{"scheme", std::string(plan.scheme.name)},
                        {"layout", std::string(NameOf(plan.scheme.layout))},
+                       {"loaders", Json::ArrayOf(plan.loaders, LoaderJson)},
+                       {"unchecked_loaders", Json::ArrayOf(plan.unchecked, LoaderJson)},
+                       {"dequantize", !plan.why_decoded_at_load.empty()},
                        {"destination", path},
                        {"dry_run", !time},
                        {"bytes_before", bytes_before()},
@@ -66,8 +72,10 @@ Json CheckpointSummary::ToJson() const {
 absl::StatusOr<std::unique_ptr<Checkpoint>> Checkpoint::Plan(CheckpointRequest request) {
   const absl::Time start = absl::Now();
   QUANTD_ASSIGN_OR_RETURN(const Scheme* scheme, FindScheme(request.scheme, request.layout));
+  QUANTD_ASSIGN_OR_RETURN(const Loaders loaders, FindLoaders(request.loaders, scheme->layout));
   QUANTD_ASSIGN_OR_RETURN(Model model, Model::Open(request.source));
-  QUANTD_ASSIGN_OR_RETURN(CheckpointPlan plan, PlanCheckpoint(model, *scheme, request.ignore));
+  QUANTD_ASSIGN_OR_RETURN(CheckpointPlan plan,
+                          PlanCheckpoint(model, *scheme, loaders, request.ignore));
   QUANTD_ASSIGN_OR_RETURN(SideFiles side_files, FindSideFiles(model));
   QUANTD_RETURN_IF_ERROR(CheckApart(request.destination, model, side_files));
   return std::unique_ptr<Checkpoint>(new Checkpoint(std::move(request), std::move(model),

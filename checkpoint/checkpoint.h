@@ -26,6 +26,7 @@ struct CheckpointRequest {
   std::string destination;
   std::string scheme;
   std::string layout;
+  std::vector<std::string> loaders;  // --for
   std::vector<std::string> ignore;
   bool overwrite = false;
 };

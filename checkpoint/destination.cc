@@ -85,16 +85,8 @@ absl::StatusOr<bool> IsBehindALink(const fs::path& folder, const fs::path& name)
   return false;
 }
 
-absl::Status CheckHoldsAModel(const std::string& path, FolderContents& contents) {
-  // Its shards may have any names.
-  if (const absl::StatusOr<Model> model = Model::Open(path); model.ok()) {
-    for (const Shard& shard : model->shards) {
-      contents.model_files[shard.name] = Role::kWeights;
-      std::erase(contents.others, shard.name);
-    }
-    return absl::OkStatus();
-  }
-  // A damaged model may be replaced too. A PyTorch file is not opened, so the config must vouch.
+// A damaged model may be replaced too. A PyTorch file is not opened, so the config must vouch.
+absl::Status CheckHoldsADamagedModel(const std::string& path, const FolderContents& contents) {
   const absl::StatusOr<JsonObject> config = JsonObject::Read(fs::path(path) / kConfigFile);
   const bool is_vouched = config.ok() && config->Has("/model_type");
   for (const auto& [name, role] : contents.model_files) {
@@ -159,9 +151,12 @@ absl::StatusOr<Destination> SurveyDestination(const std::string& path, const Mod
                                               const SideFiles& side_files, bool overwrite) {
   QUANTD_ASSIGN_OR_RETURN(const fs::file_type type, TypeBehind(path));
   if (type == not_found) return Destination();
-  QUANTD_ASSIGN_OR_RETURN(FolderContents contents, SurveyFolder(path));
+  const absl::StatusOr<Model> model = Model::Open(path);
+  QUANTD_ASSIGN_OR_RETURN(
+      const FolderContents contents,
+      SurveyFolder(path, model.ok() ? model->ShardNames() : std::vector<std::string>()));
   if (contents.model_files.empty() && contents.others.empty()) return Destination();
-  QUANTD_RETURN_IF_ERROR(CheckHoldsAModel(path, contents));
+  if (!model.ok()) QUANTD_RETURN_IF_ERROR(CheckHoldsADamagedModel(path, contents));
   if (!overwrite) {
     return absl::AlreadyExistsError(absl::StrFormat(
         "%s holds a model already; name a new folder, or add --overwrite to replace its files",

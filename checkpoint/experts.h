@@ -1,20 +1,37 @@
 // The experts of a mixture, which some checkpoints stack in 3-D tensors.
 #pragma once
 
-#include "absl/status/statusor.h"
+#include <array>
+#include <string>
+#include <vector>
+
 #include "absl/strings/string_view.h"
-#include "checkpoint/model.h"
+#include "checkpoint/source_tensor.h"
 
 namespace quantd {
 
-// Whether this tensor holds a matrix for each expert. Its parent is then the experts' module.
+// Whether this tensor holds a matrix for each expert.
 bool IsExpertStack(absl::string_view name, const TensorSpec& spec);
 
-// Returns `experts`.gate_up_proj [E, 2I, H] and `experts`.down_proj [E, H, I] as the tensors
-// `experts`.N.{gate,up,down}_proj.weight. Fails for any other arrangement.
-absl::StatusOr<ModelTensors> SplitExperts(const ModelTensors& tensors, absl::string_view experts);
+// The module of all the experts of a layer, for the name of their stack, as loaders call it.
+std::string ExpertsOf(absl::string_view stack);
 
-// Removes the two stacks of `experts`, and adds their `split` form.
-void ReplaceStacks(ModelTensors& tensors, absl::string_view experts, ModelTensors split);
+// Whether the module `experts` has stacks of biases, as in GPT-OSS. Its gate and up then alternate
+// row by row, so they stay together as gate_up_proj. The biases stay in their stacks.
+bool HasBiases(const SourceTensors& tensors, absl::string_view experts);
+
+// Where vLLM looks for the packed codes of such an expert's `weight`.
+std::string PackedCodesWithBiases(absl::string_view weight);
+
+// The experts of one layer, as the linear layers in which they are quantized.
+struct SplitExperts {
+  std::string module;
+  std::array<std::string, 2> stacks;
+  // MODULE.N.{gate,up,down}_proj.weight, each with a row for each output.
+  SourceTensors weights;
+};
+
+// Splits the stacks whose arrangement is known, and passes over all others.
+std::vector<SplitExperts> SplitStacks(const SourceTensors& tensors);
 
 }  // namespace quantd

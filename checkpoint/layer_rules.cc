@@ -16,9 +16,6 @@ struct Rule {
 
 // The first that fits gives the reason.
 const Rule kRules[] = {
-    {"vision or audio tower",
-     {"vision|visual|image|video|audio|speech|projector|connector|merger|aligner|resampler|"
-      "perceiver|qformer|^(vit|vpm|apm|mlp1|sam_model|vqmodel|protein_encoder)$"}},
     {"embedding", {"embed|(^|_)emb(s|$)|^(wte|wpe)$|relative_(attention_)?bias"}},
     {"output head", {"(^|_)heads?$"}},
     {"norm", {"(^|_)(layer)?norm|^ln(_|$)"}},
@@ -44,6 +41,8 @@ constexpr absl::string_view kFusedLeaves[] = {
     "in_proj_qkvz in_proj_ba",
 };
 
+const LazyRE2 kExpert = {R"((.*experts)\.\d+\.[^.]+)"};
+
 bool Finds(const LazyRE2& pattern, absl::string_view text) {
   return RE2::PartialMatch({text.data(), text.size()}, *pattern);
 }
@@ -53,6 +52,17 @@ bool Finds(const LazyRE2& pattern, absl::string_view text) {
 bool IsInNumberedBlock(absl::string_view module) {
   static const LazyRE2 number = {R"((^|\.)\d+(\.|$))"};
   return Finds(number, module);
+}
+
+bool IsInTower(absl::string_view module) {
+  static const LazyRE2 tower = {
+      "vision|visual|image|video|audio|speech|projector|connector|merger|aligner|resampler|"
+      R"(perceiver|qformer|(^|\.)(vit|vpm|apm|mlp1|sam_model|vqmodel|protein_encoder)(\.|$))"};
+  return Finds(tower, module);
+}
+
+bool IsExpert(absl::string_view module) {
+  return RE2::FullMatch({module.data(), module.size()}, *kExpert);
 }
 
 std::optional<absl::string_view> WhyLeftAlone(absl::string_view module) {
@@ -71,12 +81,13 @@ bool HasConv1DName(absl::string_view module) {
   return Finds(leaves, LeafOf(module));
 }
 
-std::string FusionKey(absl::string_view module) {
-  static const LazyRE2 expert = {R"((.*experts)\.\d+\.[^.]+)"};
-  if (std::string all; RE2::FullMatch({module.data(), module.size()}, *expert, &all)) return all;
-  for (const absl::string_view leaves : kFusedLeaves) {
-    for (const absl::string_view leaf : absl::StrSplit(leaves, ' ')) {
-      if (leaf == LeafOf(module)) return absl::StrCat(ParentOf(module), ".", leaves);
+std::string FusionKey(absl::string_view module, absl::Span<const absl::string_view> fused) {
+  if (std::string all; RE2::FullMatch({module.data(), module.size()}, *kExpert, &all)) return all;
+  for (const auto sets : {fused, absl::MakeConstSpan(kFusedLeaves)}) {
+    for (const absl::string_view leaves : sets) {
+      for (const absl::string_view leaf : absl::StrSplit(leaves, ' ')) {
+        if (leaf == LeafOf(module)) return absl::StrCat(ParentOf(module), ".", leaves);
+      }
     }
   }
   return std::string(module);

@@ -2,8 +2,12 @@
 
 #include <re2/re2.h>
 
+#include <deque>
 #include <set>
+#include <utility>
+#include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/errors.h"
@@ -21,31 +25,84 @@ namespace {
 constexpr char kOutsideTheBlocks[] = R"(re:[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$)";
 
 // What transformers calls towers and routers, whatever they are called in the files.
-constexpr char kTowersAndRouters[] = R"(re:(.*\.)?(vision_tower|audio_tower|router)(\.|$))";
+constexpr absl::string_view kTowersAndRouters[] = {"vision_tower", "audio_tower", "router"};
 
-// Loaders take every linear layer that is not listed for quantized, and they match the list against
-// their own names, which often differ: visual.blocks.0 may become model.visual.blocks.0. So beside
-// each name goes a pattern for the shortest run of its parts that no quantized layer has.
-Json IgnoreList(const CheckpointPlan& plan) {
-  absl::flat_hash_set<absl::string_view> taken = {"model"};
-  for (const Step& step : plan.steps) {
-    if (step.action != Action::kQuantize) continue;
-    for (const absl::string_view run : RunsOf(ParentOf(step.name))) taken.insert(run);
-  }
-  std::set<std::string> entries = {"lm_head", kOutsideTheBlocks};
-  for (const Step& step : plan.steps) {
-    if (step.action != Action::kKeep) continue;
-    const absl::string_view module = ParentOf(step.name);
-    entries.emplace(module);
-    if (!IsInNumberedBlock(module)) continue;
-    if (WhyLeftAlone(module)) entries.insert(kTowersAndRouters);
-    for (const absl::string_view run : RunsOf(module)) {
-      if (taken.contains(run)) continue;
-      entries.insert(absl::StrCat(R"(re:(.*\.)?)", RE2::QuoteMeta(std::string(run)), R"((\.|$))"));
-      break;
+// For a layer in the files, those that vLLM may ask about too: the layer that it is joined into,
+// and a member of that which the files may lack. It asks about experts only by their own names.
+std::vector<std::string> ImpliedModules(absl::string_view module) {
+  const auto sibling = [&](const char* leaf) { return absl::StrCat(ParentOf(module), ".", leaf); };
+  if (LeafOf(module) == "q_proj") return {sibling("qkv_proj"), sibling("v_proj")};
+  if (LeafOf(module) == "up_proj" && !IsExpert(module)) return {sibling("gate_up_proj")};
+  return {};
+}
+
+// Makes entries that match some modules, and none of the quantized ones that it is told to avoid.
+//
+// Loaders match them against their own names, which often differ: visual.blocks.0 may become
+// model.visual.blocks.0. So a module gets a pattern for the shortest run of its parts that will do.
+class ModuleList {
+ public:
+  ModuleList(const CheckpointPlan& plan, const Scheme* all_but) {
+    for (const Step& step : plan.steps) {
+      if (step.scheme == nullptr || step.scheme == all_but) continue;
+      Avoid(ParentOf(step.name));
+      for (std::string& implied : ImpliedModules(ParentOf(step.name))) {
+        Avoid(implied_.emplace_back(std::move(implied)));
+      }
     }
   }
-  return Json::ArrayOf(entries);
+
+  void AddAsItIs(std::string entry) { entries_.insert(std::move(entry)); }
+
+  void AddPattern(absl::string_view module) {
+    for (const absl::string_view run : RunsOf(module)) {
+      if (avoided_.contains(run)) continue;
+      entries_.insert(absl::StrCat(R"(re:(.*\.)?)", RE2::QuoteMeta(std::string(run)), R"((\.|$))"));
+      return;
+    }
+  }
+
+  Json ToJson() const { return Json::ArrayOf(entries_); }
+
+ private:
+  void Avoid(absl::string_view module) {
+    for (const absl::string_view run : RunsOf(module)) avoided_.insert(run);
+  }
+
+  std::deque<std::string> implied_;  // What `avoided_` refers to, beside the plan.
+  absl::flat_hash_set<absl::string_view> avoided_ = {"model"};
+  std::set<std::string> entries_;
+};
+
+// Loaders take every linear layer that is not listed for quantized.
+Json IgnoreList(const CheckpointPlan& plan) {
+  ModuleList list(plan, nullptr);
+  list.AddAsItIs("lm_head");
+  list.AddAsItIs(kOutsideTheBlocks);
+  for (const Step& step : plan.steps) {
+    if (step.action != Action::kKeep) continue;
+    const bool is_stack = IsExpertStack(step.name, step.source.spec());
+    const std::string module = is_stack ? ExpertsOf(step.name) : std::string(ParentOf(step.name));
+    list.AddAsItIs(module);
+    if (!IsInNumberedBlock(module)) continue;
+    list.AddPattern(module);
+    if (is_stack) list.AddPattern("experts");
+    if (IsInTower(module) || WhyLeftAlone(module)) {
+      for (const absl::string_view part : kTowersAndRouters) list.AddPattern(part);
+    }
+    for (const std::string& implied : ImpliedModules(module)) list.AddPattern(implied);
+  }
+  return list.ToJson();
+}
+
+// The plan's own scheme takes all the layers that no other names.
+Json TargetsOf(const CheckpointPlan& plan, const Scheme& scheme) {
+  if (&scheme == &plan.scheme) return Json::Array({"Linear"});
+  ModuleList list(plan, &scheme);
+  for (const Step& step : plan.steps) {
+    if (step.scheme == &scheme) list.AddPattern(ParentOf(step.name));
+  }
+  return list.ToJson();
 }
 
 Json QuantizationArguments(const Scheme& scheme, bool for_activations) {
@@ -66,46 +123,61 @@ Json QuantizationArguments(const Scheme& scheme, bool for_activations) {
   return Json::Object(members);
 }
 
+Json ConfigGroup(const CheckpointPlan& plan, const Scheme& scheme) {
+  return Json::Object(
+      {{"targets", TargetsOf(plan, scheme)},
+       {"weights", QuantizationArguments(scheme, false)},
+       {"input_activations",
+        scheme.quantizes_activations ? QuantizationArguments(scheme, true) : Json()},
+       {"output_activations", Json()},
+       {"format", std::string(scheme.format)}});
+}
+
 Json QuantizationConfig(const CheckpointPlan& plan) {
-  const Scheme& scheme = plan.scheme;
-  const std::string format(scheme.format);
-  const Json group =
-      Json::Object({{"targets", Json::Array({"Linear"})},
-                    {"weights", QuantizationArguments(scheme, false)},
-                    {"input_activations",
-                     scheme.quantizes_activations ? QuantizationArguments(scheme, true) : Json()},
-                    {"output_activations", Json()},
-                    {"format", format}});
-  return Json::Object({{"quant_method", "compressed-tensors"},
-                       {"format", format},
-                       {"quantization_status", "compressed"},
-                       {"config_groups", Json::Object({{"group_0", group}})},
-                       {"ignore", IgnoreList(plan)}});
+  std::vector<const Scheme*> schemes = {&plan.scheme};
+  for (const Step& step : plan.steps) {
+    if (step.scheme != nullptr && !absl::c_linear_search(schemes, step.scheme))
+      schemes.push_back(step.scheme);
+  }
+  Json::Members groups;
+  std::string format(plan.scheme.format);
+  for (const Scheme* scheme : schemes) {
+    groups.emplace_back(absl::StrCat("group_", groups.size()), ConfigGroup(plan, *scheme));
+    if (scheme->format != plan.scheme.format) format = "mixed-precision";
+  }
+  Json::Members members = {{"quant_method", "compressed-tensors"},
+                           {"format", format},
+                           {"quantization_status", "compressed"},
+                           {"config_groups", Json::Object(groups)},
+                           {"ignore", IgnoreList(plan)}};
+  if (!plan.why_decoded_at_load.empty()) members.emplace_back("dequantize", true);
+  return Json::Object(members);
 }
 
 // ModelSlim
 
 absl::StatusOr<std::string> Description(const CheckpointPlan& plan) {
   constexpr char kUnquantized[] = "FLOAT";
-  const std::string label(plan.scheme.name);
   // The loader looks up each of its layers, even one that the files lack, such as a tied head.
   std::map<std::string, std::string> labels = {{"lm_head.weight", kUnquantized}};
   for (const Step& step : plan.steps) {
-    for (const NamedSpec& output : step.outputs) {
-      labels[output.name] = step.action == Action::kQuantize ? label : kUnquantized;
-    }
+    const std::string label =
+        step.scheme != nullptr ? std::string(step.scheme->name) : kUnquantized;
+    for (const NamedSpec& output : step.outputs) labels[output.name] = label;
+    // It asks how a layer's experts are stored by their module, or by the first of them.
     const absl::string_view module = ParentOf(step.name);
-    if (IsExpertStack(step.name, step.source.spec)) {
-      for (const char* leaf : {"gate_proj", "up_proj", "down_proj"}) {
-        labels.emplace(absl::StrCat(module, ".0.", leaf, ".weight"), kUnquantized);
-      }
+    if (LeafOf(step.name) == "weight" && IsExpert(module))
+      labels.emplace(absl::StrCat(ParentOf(ParentOf(module)), ".weight"), label);
+    if (IsExpertStack(step.name, step.source.spec())) {
+      for (const char* leaf : {"", ".0.gate_proj", ".0.up_proj", ".0.down_proj"})
+        labels.emplace(absl::StrCat(ExpertsOf(step.name), leaf, ".weight"), kUnquantized);
     }
     if (module == "language_model.model.embed_tokens") {
       labels.emplace("language_model.lm_head.weight", kUnquantized);
     }
   }
   Json::Members members = {{"version", "1.0.0"},
-                           {"model_quant_type", label},
+                           {"model_quant_type", std::string(plan.scheme.name)},
                            {"group_size", plan.scheme.block.columns},
                            {"metadata", Json::Object({})},
                            {"optional", Json::Object({})}};
@@ -117,28 +189,31 @@ absl::StatusOr<std::string> Description(const CheckpointPlan& plan) {
 
 // Both
 
-absl::StatusOr<std::string> Index(const Model& model, const CheckpointPlan& plan) {
-  Json::Members weight_map;
-  int64_t total_size = 0;
+Json WeightMap(const Model& model, const CheckpointPlan& plan) {
+  Json::Members members;
   for (const Step& step : plan.steps) {
-    for (const auto& [name, spec] : step.outputs) {
-      weight_map.emplace_back(
-          name, ShardFileName(plan.scheme.layout, step.source.shard, model.shards.size()));
-      total_size += spec.num_bytes();
-    }
+    const Json file = ShardFileName(plan.scheme.layout, step.shard(), model.shards.size());
+    for (const NamedSpec& output : step.outputs) members.emplace_back(output.name, file);
   }
+  return Json::Object(members);
+}
+
+absl::StatusOr<std::string> Index(const Model& model, const CheckpointPlan& plan) {
+  int64_t total_size = 0;
+  for (const Step& step : plan.steps) total_size += step.output_bytes();
   JsonObject index = model.index;
   QUANTD_RETURN_IF_ERROR(index.Set("/metadata/total_size", total_size));
-  QUANTD_RETURN_IF_ERROR(index.Set("/weight_map", Json::Object(weight_map)));
+  // The members are gone before their text is parsed, which saves much memory in a large model.
+  const Json weight_map = WeightMap(model, plan);
+  QUANTD_RETURN_IF_ERROR(index.Set("/weight_map", weight_map));
   return index.ToString();
 }
 
 absl::StatusOr<std::string> Config(const Model& model, const CheckpointPlan& plan) {
   JsonObject config = model.config;
   config.Erase("transformers_weights");  // The new files have the usual names.
-  if (plan.scheme.layout == Layout::kModelSlim) {
-    config.Erase("quantization_config");
-  } else {
+  for (const char* path : kQuantizationConfigPaths) config.Erase(path);
+  if (plan.scheme.layout == Layout::kCompressedTensors) {
     QUANTD_RETURN_IF_ERROR(config.Set("/quantization_config", QuantizationConfig(plan)));
   }
   if (plan.scheme.decodes_only_to_bfloat16) {  // The rest of the model must load as that too.

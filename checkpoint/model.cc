@@ -1,14 +1,18 @@
 #include "checkpoint/model.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <set>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "checkpoint/downloads.h"
 #include "io/byte_source.h"
 #include "io/tensor_file.h"
 
@@ -28,6 +32,21 @@ absl::string_view StemOf(Layout layout) {
 bool Contains(const std::string& folder, const std::string& name) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(fs::path(folder) / name, ignored));
+}
+
+// A name from a config or an index must not lead out of the model's folder.
+bool StaysInFolder(absl::string_view name) {
+  for (const absl::string_view part : absl::StrSplit(name, '/')) {
+    if (part.empty() || part == ".." || absl::StrContains(part, '\0')) return false;
+  }
+  return true;
+}
+
+// Some indexes list a weight that no shard holds, because it is the embedding under another name.
+bool MayBeTied(const std::string& tensor, const JsonObject& config) {
+  static const LazyRE2 tied = {R"((.*\.)?(lm_head(\.decoder)?|predictions\.decoder|proj_out)"
+                               R"(|embed_out|(en|de)coder\.embed_tokens)\.weight)"};
+  return RE2::FullMatch(tensor, *tied) && config.BoolAt("/tie_word_embeddings").value_or(true);
 }
 
 absl::Status AddShard(const std::string& name, Model& model) {
@@ -67,12 +86,14 @@ absl::Status AddIndexedShards(const std::string& index_name, Model& model) {
                    Quote(path));
   }
   std::set<std::string> files;
-  for (const auto& [tensor, file] : *weight_map) files.insert(file);
-  for (const std::string& file : files) {
-    if (file.find_first_of(std::string("/\0", 2)) != std::string::npos) {
-      return Invalid("%s names the shard %s; a shard must lie beside its index", Quote(path),
-                     Quote(file));
+  for (const auto& [tensor, file] : *weight_map) {
+    if (!StaysInFolder(file)) {
+      return Invalid("%s names the shard %s; a shard must lie beside its index, or below it",
+                     Quote(path), Quote(file));
     }
+    files.insert(fs::path(file).lexically_normal());
+  }
+  for (const std::string& file : files) {
     if (!Contains(model.folder, file)) {
       return Invalid("the shard %s is missing from %s; download it", Quote(file),
                      Quote(model.folder));
@@ -80,7 +101,7 @@ absl::Status AddIndexedShards(const std::string& index_name, Model& model) {
     QUANTD_RETURN_IF_ERROR(AddShard(file, model));
   }
   for (const auto& [tensor, file] : *weight_map) {
-    if (model.tensors.contains(tensor)) continue;
+    if (model.tensors.contains(tensor) || MayBeTied(tensor, model.config)) continue;
     return Invalid("the index puts tensor %s in %s, which lacks it; download both again",
                    Quote(tensor), Quote(file));
   }
@@ -91,15 +112,14 @@ absl::Status AddShards(Model& model) {
   // In the order in which transformers looks for them.
   for (const std::string& name : {model.config.StringAt("/transformers_weights"),
                                   ShardFileName(model.layout, 0, 1), IndexFileName(model.layout)}) {
-    if (name.empty() || absl::StrContains(name, '/') || !Contains(model.folder, name)) continue;
+    if (!StaysInFolder(name) || !Contains(model.folder, name)) continue;
     return name.ends_with(".json") ? AddIndexedShards(name, model) : AddShard(name, model);
   }
-  const bool pickled = Contains(model.folder, "pytorch_model.bin") ||
-                       Contains(model.folder, "pytorch_model.bin.index.json");
-  return Invalid("%s has neither %s nor %s; %s", Quote(model.folder),
-                 ShardFileName(model.layout, 0, 1), IndexFileName(model.layout),
-                 pickled ? "convert its PyTorch files with from_pretrained and save_pretrained"
-                         : "download the weights, with their index if they are in shards");
+  QUANTD_RETURN_IF_ERROR(CheckIsNoOtherDownload(model.folder));
+  return Invalid(
+      "%s has neither %s nor %s; download the weights, with their index if they are in "
+      "shards",
+      Quote(model.folder), ShardFileName(model.layout, 0, 1), IndexFileName(model.layout));
 }
 
 }  // namespace
@@ -119,11 +139,20 @@ absl::StatusOr<Tensor> ModelTensor::ReadElements(int64_t first, int64_t count) c
   return Tensor{{spec.dtype, {count}}, bytes.Share()};
 }
 
-absl::StatusOr<Tensor> ModelTensor::ReadRows(int64_t first, int64_t count) const {
-  const int64_t columns = spec.shape[1];
-  QUANTD_ASSIGN_OR_RETURN(Tensor rows, ReadElements(first * columns, count * columns));
-  rows.spec.shape = {count, columns};
-  return rows;
+absl::StatusOr<Tensor> ModelTensor::ReadWindow(int64_t matrix, Span rows, Span columns) const {
+  const TensorSpec window = {spec.dtype, {rows.count, columns.count}};
+  const int64_t first = (matrix * RowsOf(spec) + rows.first) * ColumnsOf(spec) + columns.first;
+  const Buffer bytes = Buffer::Allocate(window.num_bytes());
+  QUANTD_RETURN_IF_ERROR(
+      file->ReadRuns(offset + BytesOf(spec.dtype, first), BytesOf(spec.dtype, columns.count),
+                     BytesOf(spec.dtype, ColumnsOf(spec)), rows.count, bytes.data()));
+  return Tensor{window, bytes.Share()};
+}
+
+std::vector<std::string> Model::ShardNames() const {
+  std::vector<std::string> names;
+  for (const Shard& shard : shards) names.push_back(shard.name);
+  return names;
 }
 
 absl::StatusOr<Model> Model::Open(const std::string& folder) {
@@ -134,6 +163,7 @@ absl::StatusOr<Model> Model::Open(const std::string& folder) {
         Quote(folder));
   }
   if (!Contains(folder, kConfigFile)) {
+    QUANTD_RETURN_IF_ERROR(CheckIsNoOtherDownload(folder));
     return Invalid("%s has no %s; name the folder that holds it%s", Quote(folder), kConfigFile,
                    Contains(folder, "snapshots") ? ", which is under snapshots/" : "");
   }

@@ -20,14 +20,30 @@ namespace quantd {
 
 inline constexpr char kConfigFile[] = "config.json";
 inline constexpr char kModelSlimDescriptionFile[] = "quant_model_description.json";
+// Where a config may say how its model is quantized.
+inline constexpr const char* kQuantizationConfigPaths[] = {"/quantization_config",
+                                                           "/text_config/quantization_config",
+                                                           "/compression_config", "/quantization"};
 
 // The file for shard `index`, from 0, of `count`.
 std::string ShardFileName(Layout layout, size_t index, size_t count);
 std::string IndexFileName(Layout layout);
 
+// Of a matrix, or of each matrix in a stack.
+inline int64_t RowsOf(const TensorSpec& spec) { return spec.shape.end()[-2]; }
+inline int64_t ColumnsOf(const TensorSpec& spec) { return spec.shape.back(); }
+
+// Some rows, or some columns.
+struct Span {
+  int64_t end() const { return first + count; }
+
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
 struct ModelTensor {
-  // `count` rows from `first`, of a matrix.
-  absl::StatusOr<Tensor> ReadRows(int64_t first, int64_t count) const;
+  // A part of one matrix of a stack. A tensor that is one matrix has the number 0.
+  absl::StatusOr<Tensor> ReadWindow(int64_t matrix, Span rows, Span columns) const;
   // `count` elements from `first`, as a vector.
   absl::StatusOr<Tensor> ReadElements(int64_t first, int64_t count) const;
 
@@ -40,7 +56,7 @@ struct ModelTensor {
 using ModelTensors = std::map<std::string, ModelTensor, std::less<>>;
 
 struct Shard {
-  std::string name;  // In the model's folder.
+  std::string name;  // Relative to the model's folder.
   std::shared_ptr<const File> file;
   Metadata metadata;
 };
@@ -48,6 +64,8 @@ struct Shard {
 struct Model {
   // Checks that the index and the shards agree.
   static absl::StatusOr<Model> Open(const std::string& folder);
+
+  std::vector<std::string> ShardNames() const;
 
   std::string folder;
   // Whose file names it has. A model that is not quantized has those of compressed-tensors.

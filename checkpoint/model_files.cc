@@ -125,7 +125,8 @@ class Survey {
  public:
   explicit Survey(fs::path folder) : folder_(std::move(folder)) {}
 
-  absl::StatusOr<FolderContents> Run() && {
+  absl::StatusOr<FolderContents> Run(const std::vector<std::string>& shards) && {
+    for (const std::string& shard : shards) contents_.model_files[shard] = Role::kWeights;
     QUANTD_ASSIGN_OR_RETURN(const std::set<std::string> modules, ModuleFolders());
     QUANTD_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, VisibleEntries(folder_));
     for (const fs::path& entry : entries) {
@@ -229,8 +230,9 @@ std::optional<Role> RoleOfName(const std::string& name) {
   return std::nullopt;
 }
 
-absl::StatusOr<FolderContents> SurveyFolder(const std::string& folder) {
-  return Survey(folder).Run();
+absl::StatusOr<FolderContents> SurveyFolder(const std::string& folder,
+                                            const std::vector<std::string>& shards) {
+  return Survey(folder).Run(shards);
 }
 
 }  // namespace quantd

@@ -23,7 +23,9 @@ struct FolderContents {
   std::vector<std::string> others;
 };
 
-absl::StatusOr<FolderContents> SurveyFolder(const std::string& folder);
+// `shards` are the model's, if they are known: an index may give them any names.
+absl::StatusOr<FolderContents> SurveyFolder(const std::string& folder,
+                                            const std::vector<std::string>& shards);
 
 // What a file beside config.json is, as far as its name says.
 std::optional<Role> RoleOfName(const std::string& name);

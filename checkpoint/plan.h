@@ -1,4 +1,4 @@
-// Decides what becomes of each tensor of a model, from the headers alone.
+// Decides what becomes of each tensor of a model, without reading its weights.
 #pragma once
 
 #include <string>
@@ -6,38 +6,54 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "checkpoint/loaders.h"
 #include "checkpoint/model.h"
 #include "checkpoint/scheme.h"
+#include "checkpoint/source_tensor.h"
 
 namespace quantd {
 
 enum class Action {
   kQuantize,
-  kKeep,   // Copies a matrix, or a stack of them, that loaders must be told is not quantized.
-  kCopy,   // Copies anything else.
-  kWiden,  // Casts a bias to float32.
+  kKeep,    // Leaves in float a matrix, or a stack of them, that loaders must be told about.
+  kCopy,    // Copies anything else.
+  kWiden,   // Casts a bias to float32.
+  kDecode,  // Turns a quantized weight into floats, in a checkpoint that is not quantized.
 };
 
 const char* NameOf(Action action);
 
 struct Step {
   int64_t output_bytes() const;
+  size_t shard() const { return source.stored().shard; }
 
   std::string name;
-  ModelTensor source;
+  SourceTensor source;
   Action action = Action::kCopy;
-  std::string reason;              // For kKeep.
   std::vector<NamedSpec> outputs;  // They go to the shard of the source.
+  // Why it is kept, or why its scheme is not the plan's.
+  std::string reason;
+  // For kQuantize: the scheme, and whether codes and scales get a column for each row of weights.
+  const Scheme* scheme = nullptr;
+  bool stores_transposed = false;
 };
 
 struct CheckpointPlan {
   const Scheme& scheme;
+  Loaders loaders;
+  std::string model_type;
+  // Those of the loaders that were never tried on this type of model.
+  Loaders unchecked;
+  // Why transformers must decode the weights as it loads them. Empty if it need not.
+  std::string why_decoded_at_load;
+  int64_t source_bytes = 0;
   std::vector<Step> steps;  // Ordered by name.
 };
 
-// Fails if the model is quantized already, or if the result would be useless or load wrongly.
-// `ignore` has the values of --ignore.
+// Fails if the result would be useless, or if one of `loaders` would load it wrongly. `ignore` has
+// the values of --ignore.
 absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
+                                              const Loaders& loaders,
                                               absl::Span<const std::string> ignore);
 
 }  // namespace quantd

@@ -27,8 +27,7 @@ constexpr Scheme kSchemes[] = {
      .block = {128, 128},
      .carrier = DType::kFloat8E4M3,
      .format = "float-quantized",
-     .quantizes_activations = true,
-     .decodes_experts = false},
+     .quantizes_activations = true},
     {.name = "W8A8",
      .layout = Layout::kCompressedTensors,
      .summary = "int8 weights by row, int8 activations",
@@ -36,8 +35,7 @@ constexpr Scheme kSchemes[] = {
      .dst_type_max = 127.5,
      .carrier = DType::kInt8,
      .format = "int-quantized",
-     .quantizes_activations = true,
-     .decodes_experts = false},
+     .quantizes_activations = true},
     {.name = "W4A16",
      .layout = Layout::kCompressedTensors,
      .summary = "int4 weights in groups of 128",
@@ -84,6 +82,13 @@ constexpr Scheme kSchemes[] = {
      .carrier = DType::kUint8},
 };
 
+constexpr Scheme kFloatScheme = {.name = "BF16",
+                                 .layout = Layout::kFloat,
+                                 .summary = "bfloat16 weights, decoded from a quantized model",
+                                 .codes = DType::kBFloat16,
+                                 .carrier = DType::kBFloat16,
+                                 .decodes_only_to_bfloat16 = true};
+
 DType StoredScaleDType(ScaleKind kind, DType weight) {
   if (kind == ScaleKind::kLikeWeight) return weight;
   return kind == ScaleKind::kExponent ? DType::kUint8 : DType::kFloat32;
@@ -92,15 +97,19 @@ DType StoredScaleDType(ScaleKind kind, DType weight) {
 }  // namespace
 
 absl::string_view NameOf(Layout layout) {
-  return layout == Layout::kModelSlim ? "modelslim" : "compressed-tensors";
+  constexpr absl::string_view kNames[] = {"compressed-tensors", "modelslim", "float"};
+  return kNames[static_cast<int>(layout)];
 }
 
 absl::Span<const Scheme> Schemes() { return kSchemes; }
 
+const Scheme& FloatScheme() { return kFloatScheme; }
+
 absl::StatusOr<const Scheme*> FindScheme(absl::string_view name, absl::string_view layout) {
   const std::string wanted = absl::AsciiStrToUpper(name);
   std::vector<absl::string_view> names;
-  for (const Scheme& scheme : kSchemes) {
+  for (size_t i = 0; i <= std::size(kSchemes); ++i) {
+    const Scheme& scheme = i < std::size(kSchemes) ? kSchemes[i] : kFloatScheme;
     names.push_back(scheme.name);
     if (scheme.name != wanted) continue;
     if (layout.empty() || layout == NameOf(scheme.layout)) return &scheme;

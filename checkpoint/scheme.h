@@ -13,13 +13,17 @@
 
 namespace quantd {
 
-enum class Layout { kCompressedTensors, kModelSlim };
+enum class Layout { kCompressedTensors, kModelSlim, kFloat };
 
 absl::string_view NameOf(Layout layout);
 
 // The weights that share a scale.
 struct Block {
   static constexpr int64_t kWholeRow = 0;
+  static constexpr int64_t kAllRows = 0;  // Only in what other tools wrote.
+
+  bool is_whole_row() const { return columns == kWholeRow; }
+  friend bool operator==(const Block&, const Block&) = default;
 
   int64_t rows = 1;
   int64_t columns = kWholeRow;
@@ -38,6 +42,12 @@ enum class Extra {
 };
 
 struct Scheme {
+  bool quantizes() const { return layout != Layout::kFloat; }
+  // Whether a layer has no tensor named `weight`.
+  bool is_packed() const { return codes_name != "weight"; }
+  bool is_fp8() const { return codes == DType::kFloat8E4M3; }
+  bool has_row_scales() const { return block == Block(); }
+
   absl::string_view name;
   Layout layout;
   absl::string_view summary;
@@ -56,12 +66,15 @@ struct Scheme {
   absl::string_view format;
   bool quantizes_activations = false;
 
-  // What transformers can do with it.
+  // Whether its weights decode to bfloat16 whatever the model's dtype, which must then be that too.
   bool decodes_only_to_bfloat16 = false;
-  bool decodes_experts = true;
 };
 
+// Those that quantize.
 absl::Span<const Scheme> Schemes();
+
+// The scheme that turns a quantized model back into floats.
+const Scheme& FloatScheme();
 
 // Ignores letter case. A `layout` that is not empty must be the scheme's own.
 absl::StatusOr<const Scheme*> FindScheme(absl::string_view name, absl::string_view layout);

@@ -43,9 +43,10 @@ absl::StatusOr<bool> IsWhatItsNameSays(const fs::path& folder, const std::string
 }  // namespace
 
 absl::StatusOr<SideFiles> FindSideFiles(const Model& model) {
-  std::set<std::string> rewritten = {kConfigFile, IndexFileName(model.layout)};
+  std::set<std::string> rewritten = {kConfigFile, IndexFileName(model.layout),
+                                     kModelSlimDescriptionFile};
   for (const Shard& shard : model.shards) rewritten.insert(shard.name);
-  QUANTD_ASSIGN_OR_RETURN(FolderContents contents, SurveyFolder(model.folder));
+  QUANTD_ASSIGN_OR_RETURN(FolderContents contents, SurveyFolder(model.folder, model.ShardNames()));
   SideFiles files = {.left_behind = std::move(contents.others)};
   for (const auto& [name, role] : contents.model_files) {
     if (role == Role::kWeights || rewritten.contains(name)) {

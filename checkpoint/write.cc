@@ -49,33 +49,32 @@ struct Target {
 absl::Status CheckFinite(const Step& step, const Tensor& piece, int64_t first) {
   const std::optional<int64_t> found = FindNonFinite(piece);
   if (!found) return absl::OkStatus();
-  Shape index = step.source.spec.shape;
+  Shape index = step.source.spec().shape;
   int64_t rest = first + *found;
   for (auto extent = index.rbegin(); extent != index.rend(); ++extent) {
     const int64_t size = std::exchange(*extent, rest % *extent);
     rest /= size;
   }
   return Invalid("element %s in %s is NaN or infinite; the model is damaged, so get it again",
-                 ToString(index), Quote(step.source.file->path()));
+                 ToString(index), Quote(step.source.stored().file->path()));
 }
 
 // Masks and clipping bounds are rightly infinite.
 bool MustBeFinite(const Step& step) {
-  return step.source.spec.rank() > 0 && !absl::StrContains(LeafOf(step.name), "mask");
+  return step.source.spec().rank() > 0 && !absl::StrContains(LeafOf(step.name), "mask");
 }
 
 class ShardWriter {
  public:
-  ShardWriter(const Scheme& scheme, const Operators& operators)
-      : scheme_(scheme), operators_(operators) {}
+  explicit ShardWriter(const Operators& operators) : operators_(operators) {}
 
   void AddTasks(const Step& step, const Target& target, std::vector<Task>& tasks) const {
-    const TensorSpec& spec = step.source.spec;
+    const TensorSpec& spec = step.source.spec();
+    // A task takes whole blocks of a weight that it quantizes.
     const bool quantizes = step.action == Action::kQuantize;
-    // A task takes whole blocks of a quantized weight, and any elements of another tensor.
+    const int64_t unit = quantizes ? ColumnsOf(spec) : step.source.unit();
     const int64_t stride =
-        quantizes ? BandRows(scheme_.block, spec.shape[1], kTaskElements) * spec.shape[1]
-                  : kTaskElements;
+        BandRows(quantizes ? step.scheme->block : Block(), unit, kTaskElements) * unit;
     for (int64_t first = 0; first < spec.num_elements(); first += stride) {
       const int64_t count = std::min(stride, spec.num_elements() - first);
       const auto run = [this, &step, target, quantizes, first, count] {
@@ -85,13 +84,13 @@ class ShardWriter {
                            : WithContext("tensor " + Quote(step.name), status);
       };
       ++target.shard->tasks_left;
-      tasks.push_back({BytesOf(spec.dtype, count), run});
+      tasks.push_back({BytesOf(step.source.stored().spec.dtype, count), run});
     }
   }
 
  private:
   absl::Status Copy(const Step& step, const Target& target, int64_t first, int64_t count) const {
-    QUANTD_ASSIGN_OR_RETURN(Tensor piece, step.source.ReadElements(first, count));
+    QUANTD_ASSIGN_OR_RETURN(Tensor piece, step.source.Read(operators_, first, count));
     if (MustBeFinite(step)) QUANTD_RETURN_IF_ERROR(CheckFinite(step, piece, first));
     const DType dtype = step.outputs[0].spec.dtype;
     QUANTD_ASSIGN_OR_RETURN(piece, operators_.Cast(piece, dtype));
@@ -100,45 +99,64 @@ class ShardWriter {
 
   absl::Status Quantize(const Step& step, const Target& target, int64_t first,
                         int64_t count) const {
-    const Shape& shape = step.source.spec.shape;
+    const Scheme& scheme = *step.scheme;
+    const Shape& shape = step.source.spec().shape;
     const int64_t first_row = first / shape[1];
-    QUANTD_ASSIGN_OR_RETURN(const Tensor rows, step.source.ReadRows(first_row, count / shape[1]));
-    QUANTD_ASSIGN_OR_RETURN(const StoredBand band, EncodeBand(operators_, scheme_, rows));
+    QUANTD_ASSIGN_OR_RETURN(Tensor rows, step.source.Read(operators_, first, count));
+    rows.spec.shape = {count / shape[1], shape[1]};
+    QUANTD_ASSIGN_OR_RETURN(const StoredBand band, EncodeBand(operators_, scheme, rows));
     if (FindNonFinite(band.scales)) {
       QUANTD_RETURN_IF_ERROR(CheckFinite(step, rows, first));
       return absl::InternalError("the device gave finite weights a scale that is not finite");
     }
-    QUANTD_RETURN_IF_ERROR(target.Write(kCodes, BytesOf(scheme_.codes, first), band.codes.bytes));
-    const TensorSpec& scales = step.outputs[kScales].spec;
-    const int64_t offset = BytesOf(scales.dtype, first_row / scheme_.block.rows * scales.shape[1]);
-    QUANTD_RETURN_IF_ERROR(target.Write(kScales, offset, band.scales.bytes));
+    const int64_t first_block = first_row / scheme.block.rows;
+    QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kCodes, first_row, band.codes));
+    QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kScales, first_block, band.scales));
 
-    if (scheme_.extra == Extra::kZeroOffsets) {
-      return target.Write(kExtra, offset, absl::Cord(std::string(band.scales.bytes.size(), '\0')));
+    if (scheme.extra == Extra::kZeroOffsets) {
+      const absl::Cord zeros(std::string(band.scales.bytes.size(), '\0'));
+      return WriteRows(step, target, kExtra, first_block, {band.scales.spec, zeros});
     }
-    if (scheme_.extra == Extra::kShape && first == 0) {
+    if (scheme.extra == Extra::kShape && first == 0) {
       return target.Write(kExtra, 0, Borrow(shape.data(), BytesOf(DType::kInt64, shape.size())));
     }
     return absl::OkStatus();
   }
 
-  const Scheme& scheme_;
+  // Writes `rows` as an output's rows from `first`, or as its columns.
+  static absl::Status WriteRows(const Step& step, const Target& target, size_t output,
+                                int64_t first, const Tensor& rows) {
+    const DType dtype = rows.spec.dtype;
+    const int64_t columns = ColumnsOf(rows.spec);
+    if (!step.stores_transposed)
+      return target.Write(output, BytesOf(dtype, first * columns), rows.bytes);
+    const absl::Cord runs = ColumnsAsRows(rows, 0, columns).bytes;
+    const int64_t run_size = BytesOf(dtype, RowsOf(rows.spec));
+    const int64_t stride = ColumnsOf(step.outputs[output].spec);
+    for (int64_t column = 0; column < columns; ++column) {
+      QUANTD_RETURN_IF_ERROR(target.Write(output, BytesOf(dtype, column * stride + first),
+                                          runs.Subcord(column * run_size, run_size)));
+    }
+    return absl::OkStatus();
+  }
+
   const Operators& operators_;
 };
 
 // Makes the shard for `steps`, which are all of one source shard, and adds the tasks that fill it.
-absl::Status AddShard(std::vector<const Step*> steps, const Shard& source, const std::string& name,
-                      const ShardWriter& shard_writer, OutputFolder& folder, OutputShard& shard,
-                      std::vector<Task>& tasks) {
+absl::Status AddShard(std::vector<const Step*> steps, const Model& model, size_t index,
+                      const std::string& name, const ShardWriter& shard_writer,
+                      OutputFolder& folder, OutputShard& shard, std::vector<Task>& tasks) {
+  const Shard& source = model.shards[index];
   // In the order of the file, which the system can read ahead.
-  std::ranges::sort(steps, {}, [](const Step* step) { return step->source.offset; });
+  std::ranges::stable_sort(steps, {},
+                           [](const Step* step) { return step->source.stored().offset; });
   std::vector<NamedSpec> outputs;
   for (const Step* step : steps) {
     shard_writer.AddTasks(*step, {&shard, outputs.size()}, tasks);
     outputs.insert(outputs.end(), step->outputs.begin(), step->outputs.end());
   }
-  QUANTD_ASSIGN_OR_RETURN(const Readers readers,
-                          Readers::Of(DirectoryOf(source.file->path()), source.name));
+  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, source.name));
   const auto open = [&](int64_t size) { return folder.Stage(name, size, readers); };
   auto writer = SafetensorsWriter::Create(open, outputs, source.metadata);
   if (!writer.ok()) return WithContext(name, writer.status());
@@ -150,14 +168,14 @@ absl::Status StageShards(const Model& model, const CheckpointPlan& plan, const O
                          OutputFolder& folder, const Progress& progress) {
   const size_t count = model.shards.size();
   std::vector<std::vector<const Step*>> steps(count);
-  for (const Step& step : plan.steps) steps[step.source.shard].push_back(&step);
+  for (const Step& step : plan.steps) steps[step.shard()].push_back(&step);
 
   // Every shard is made first, so that a disk without room for them all fails at once.
-  const ShardWriter shard_writer(plan.scheme, operators);
+  const ShardWriter shard_writer(operators);
   std::vector<OutputShard> shards(count);
   std::vector<Task> tasks;
   for (size_t i = 0; i < count; ++i) {
-    QUANTD_RETURN_IF_ERROR(AddShard(std::move(steps[i]), model.shards[i],
+    QUANTD_RETURN_IF_ERROR(AddShard(std::move(steps[i]), model, i,
                                     ShardFileName(plan.scheme.layout, i, count), shard_writer,
                                     folder, shards[i], tasks));
   }

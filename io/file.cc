@@ -83,12 +83,23 @@ std::shared_ptr<const File> File::Closed() const {
   return std::shared_ptr<const File>(new File(path_, opened_));
 }
 
-absl::Status File::ReadAt(int64_t offset, int64_t size, void* destination) const {
+absl::Status File::ReadRuns(int64_t offset, int64_t size, int64_t stride, int64_t count,
+                            void* destination) const {
   if (!descriptor_) {
     QUANTD_ASSIGN_OR_RETURN(const auto reopened, OpenForReading(path_));
     QUANTD_RETURN_IF_ERROR(CheckSameAs(reopened->opened_));
-    return reopened->ReadAt(offset, size, destination);
+    return reopened->ReadRuns(offset, size, stride, count, destination);
   }
+  if (size == stride) return ReadAt(offset, size * count, destination);
+  for (int64_t run = 0; run < count; ++run) {
+    QUANTD_RETURN_IF_ERROR(
+        ReadAt(offset + run * stride, size, static_cast<char*>(destination) + run * size));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status File::ReadAt(int64_t offset, int64_t size, void* destination) const {
+  if (!descriptor_) return ReadRuns(offset, size, size, 1, destination);
   for (int64_t done = 0; done < size;) {
     const ssize_t count = pread(descriptor_.get(), static_cast<char*>(destination) + done,
                                 size - done, offset + done);

@@ -37,6 +37,9 @@ class File {
 
   // Reads exactly `size` bytes.
   absl::Status ReadAt(int64_t offset, int64_t size, void* destination) const;
+  // Reads `count` runs of `size` bytes, whose starts are `stride` apart, one after the other.
+  absl::Status ReadRuns(int64_t offset, int64_t size, int64_t stride, int64_t count,
+                        void* destination) const;
   absl::StatusOr<std::string> ReadText(int64_t offset, int64_t size) const;
   absl::Status WriteAt(int64_t offset, const absl::Cord& bytes) const;
 

@@ -198,6 +198,22 @@ absl::StatusOr<JsonObject> JsonObject::Read(const std::string& file) {
 
 bool JsonObject::Has(const std::string& path) const { return !Find(tree_->root, path).is_null(); }
 
+std::optional<bool> JsonObject::BoolAt(const std::string& path) const {
+  const Value& value = Find(tree_->root, path);
+  return value.is_boolean() ? std::optional(value.get<bool>()) : std::nullopt;
+}
+
+std::vector<int64_t> JsonObject::IntegersAt(const std::string& path) const {
+  const Value& array = Find(tree_->root, path);
+  if (!array.is_array()) return {};
+  std::vector<int64_t> integers;
+  for (const Value& item : array) {
+    if (!item.is_number_integer()) return {};
+    integers.push_back(item.get<int64_t>());
+  }
+  return integers;
+}
+
 std::string JsonObject::StringAt(const std::string& path) const {
   const Value& value = Find(tree_->root, path);
   return value.is_string() ? value.get_ref<const std::string&>() : "";
@@ -224,7 +240,19 @@ absl::Status JsonObject::Set(const std::string& path, const Json& value) {
   return Parse(value.text(), *slot);
 }
 
-void JsonObject::Erase(const std::string& key) { tree_->root.erase(key); }
+void JsonObject::Erase(const std::string& path) {
+  const std::vector<std::string> keys = Keys(path);
+  Value* object = &tree_->root;
+  for (const std::string& key : keys) {
+    const auto member = object->find(key);
+    if (member == object->end()) return;
+    if (&key == &keys.back()) {
+      object->erase(key);
+    } else {
+      object = &*member;
+    }
+  }
+}
 
 absl::StatusOr<std::string> JsonObject::ToString() const {
   Extent extent;

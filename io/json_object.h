@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -24,6 +26,10 @@ class JsonObject {
 
   // Whether there is a value other than null.
   bool Has(const std::string& path) const;
+  // Unset unless the value is true or false.
+  std::optional<bool> BoolAt(const std::string& path) const;
+  // Empty unless the value is an array of integers.
+  std::vector<int64_t> IntegersAt(const std::string& path) const;
   // Empty unless the value is a string.
   std::string StringAt(const std::string& path) const;
   // Unset unless the value is an object of strings.
@@ -31,7 +37,7 @@ class JsonObject {
 
   // Whatever lies on the way and is no object becomes one.
   absl::Status Set(const std::string& path, const Json& value);
-  void Erase(const std::string& key);
+  void Erase(const std::string& path);
 
   // Indented as Python writes it, unless that would multiply its size. Fails if Read would refuse
   // it.

@@ -4,13 +4,12 @@
 #include <mutex>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "checkpoint/decoding.h"
 #include "checkpoint/experts.h"
 #include "checkpoint/model.h"
-#include "checkpoint/names.h"
 #include "io/tensor_file.h"
 
 namespace quantd {
@@ -38,97 +37,50 @@ absl::StatusOr<Side> OpenFile(const TensorPath& path) {
     QUANTD_ASSIGN_OR_RETURN(TensorSource tensor, OpenTensor(file, stored, std::nullopt, reorder));
     QUANTD_RETURN_IF_ERROR(CheckSpec(Quote(stored.name), tensor.spec));
     if (stored.fortran_order) tensor.read = OneReadAtATime(std::move(tensor.read));
-    side[stored.name] = {std::move(tensor)};
+    side.emplace(stored.name, std::move(tensor));
   }
   return side;
-}
-
-TensorSource SourceOf(const ModelTensor& tensor) {
-  return {tensor.spec, FileBytes(tensor.file, tensor.offset)};
-}
-
-// Returns `module`'s weight, if its tensors are exactly those that `scheme` stores.
-std::optional<Comparand> ReadAs(const Scheme& scheme, const ModelTensors& tensors,
-                                const std::string& module) {
-  const auto codes = tensors.find(absl::StrCat(module, ".", scheme.codes_name));
-  const ModelTensor& scales = tensors.at(module + ".weight_scale");
-  if (codes == tensors.end() || codes->second.spec.rank() != 2) return std::nullopt;
-  Shape shape = codes->second.spec.shape;
-  shape[1] *= BitsOf(scheme.carrier) / BitsOf(scheme.codes);
-  const bool is_mx = scheme.scale == ScaleKind::kExponent;
-  if (NumElements(shape) == 0 || (!is_mx && !IsFloatInput(scales.spec.dtype))) return std::nullopt;
-
-  // The range of the names that start with MODULE.weight.
-  ModelTensors own(tensors.lower_bound(module + ".weight"),
-                   tensors.lower_bound(module + ".weight~"));
-  for (const auto& [name, spec] : StoredTensors(scheme, module, {scales.spec.dtype, shape})) {
-    const auto stored = own.extract(name);
-    if (stored.empty() || stored.mapped().spec != spec) return std::nullopt;
-  }
-  if (!own.empty()) return std::nullopt;  // Such as zero points, which change what codes mean.
-
-  Comparand weight = {SourceOf(codes->second), &scheme, SourceOf(scales)};
-  weight.elements.spec = {scheme.codes, shape};
-  if (is_mx) weight.scales.spec.dtype = DType::kFloat8E8M0;
-  return weight;
-}
-
-absl::Status CheckNoOffsets(const ModelTensors& tensors, const std::string& module) {
-  const auto offsets = tensors.find(module + ".weight_offset");
-  if (offsets == tensors.end()) return absl::OkStatus();
-  QUANTD_ASSIGN_OR_RETURN(const Tensor values,
-                          offsets->second.ReadElements(0, offsets->second.spec.num_elements()));
-  for (const float value : ToFloats(values)) {
-    if (value == 0) continue;
-    return Invalid("%s is not zero, and asymmetric layers cannot be decoded; compare single files",
-                   Quote(offsets->first));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Undecodable(const Model& model, const std::string& module) {
-  return Invalid(
-      "%s in %s is stored in none of the schemes of `quantctl checkpoint`, so it cannot be "
-      "decoded; compare single files instead",
-      Quote(module), Quote(model.folder));
-}
-
-absl::StatusOr<Comparand> ReadQuantized(const Model& model, const std::string& module) {
-  for (const Scheme& scheme : Schemes()) {
-    if (scheme.layout != model.layout) continue;
-    if (std::optional<Comparand> weight = ReadAs(scheme, model.tensors, module)) {
-      QUANTD_RETURN_IF_ERROR(CheckNoOffsets(model.tensors, module));
-      return *std::move(weight);
-    }
-  }
-  return Undecodable(model, module);
 }
 
 absl::StatusOr<Side> OpenFolder(const std::string& folder) {
   QUANTD_ASSIGN_OR_RETURN(const Model model, Model::Open(folder));
-  ModelTensors plain = model.tensors;
-  Side side;
-  for (const auto& [name, tensor] : model.tensors) {
-    const std::string module(ParentOf(name));
-    if (IsExpertStack(name, tensor.spec)) {
-      absl::StatusOr<ModelTensors> split = SplitExperts(plain, module);
-      if (split.ok()) ReplaceStacks(plain, module, *std::move(split));
-    }
-    if (LeafOf(name) == "weight_scale_inv" || LeafOf(name) == "qweight") {
-      return Undecodable(model, module);
-    }
-    if (!absl::EndsWith(name, ".weight_scale")) continue;
-    QUANTD_ASSIGN_OR_RETURN(Comparand weight, ReadQuantized(model, module));
-    for (const NamedSpec& stored : StoredTensors(*weight.scheme, module, weight.elements.spec)) {
-      plain.erase(stored.name);
-    }
-    side[module + ".weight"] = std::move(weight);
+  absl::StatusOr<SourceTensors> tensors = DecodedTensors(model, DType::kFloat32);
+  if (absl::IsInvalidArgument(tensors.status()))
+    return Invalid("%s, or compare single files", tensors.status().message());
+  QUANTD_RETURN_IF_ERROR(tensors.status());
+  for (SplitExperts& experts : SplitStacks(*tensors)) {
+    for (const std::string& stack : experts.stacks) tensors->erase(stack);
+    tensors->merge(experts.weights);
   }
-  for (const auto& [name, tensor] : plain) side[name] = {SourceOf(tensor)};
+  Side side;
+  for (auto& [name, tensor] : *tensors) side.emplace(name, std::move(tensor));
   return side;
 }
 
 }  // namespace
+
+std::string Comparand::kind() const {
+  return is_quantized() ? of_model_->encoding()->name : NameOf(spec().dtype);
+}
+
+const Scheme* Comparand::scheme() const {
+  if (!is_quantized() || of_model_->is_transposed() || spec().rank() != 2) return nullptr;
+  const Scheme& scheme = of_model_->encoding()->scheme;
+  return scheme.block.rows == Block::kAllRows ? nullptr : &scheme;
+}
+
+absl::StatusOr<Tensor> Comparand::ReadValues(const Operators& operators, int64_t first,
+                                             int64_t count) const {
+  if (of_model_) return of_model_->Read(operators, first, count);
+  const TensorSpec piece = {spec().dtype, {count}};
+  QUANTD_ASSIGN_OR_RETURN(const Buffer bytes,
+                          of_file_.read(BytesOf(piece.dtype, first), piece.num_bytes()));
+  return Tensor{piece, bytes.Share()};
+}
+
+absl::StatusOr<Tensor> Comparand::ReadCodes(int64_t first, int64_t count) const {
+  return of_model_->ReadStored(first, count);
+}
 
 absl::StatusOr<Side> OpenSide(const std::string& operand) {
   std::error_code ignored;

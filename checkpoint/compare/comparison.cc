@@ -18,31 +18,6 @@ namespace {
 
 constexpr int64_t kTaskElements = int64_t{1} << 19;
 
-// Some of a comparand's elements, and their scales if it has any.
-struct Piece {
-  const Scheme* scheme;
-  StoredBand stored;
-};
-
-absl::StatusOr<Tensor> Read(const TensorSource& source, int64_t first, Shape shape) {
-  const TensorSpec spec = {source.spec.dtype, std::move(shape)};
-  QUANTD_ASSIGN_OR_RETURN(const Buffer bytes,
-                          source.read(BytesOf(spec.dtype, first), spec.num_bytes()));
-  return Tensor{spec, bytes.Share()};
-}
-
-absl::StatusOr<Piece> ReadPiece(const Comparand& comparand, int64_t first, const Shape& shape) {
-  Piece piece = {comparand.scheme};
-  QUANTD_ASSIGN_OR_RETURN(piece.stored.codes, Read(comparand.elements, first, shape));
-  if (piece.scheme == nullptr) return piece;
-  const int64_t block_rows = piece.scheme->block.rows;
-  const int64_t columns = comparand.scales.spec.shape[1];
-  QUANTD_ASSIGN_OR_RETURN(piece.stored.scales,
-                          Read(comparand.scales, first / shape[1] / block_rows * columns,
-                               {CeilDiv(shape[0], block_rows), columns}));
-  return piece;
-}
-
 // Whether float32 holds each value exactly.
 bool FitsFloat32(DType dtype) { return BitsOf(dtype) < 32 || dtype == DType::kFloat32; }
 
@@ -51,42 +26,45 @@ class Pair {
   Pair(const Comparand& a, const Comparand& b, const Operators& operators)
       : a_(a), b_(b), operators_(operators) {}
 
-  // A piece is a band of whole blocks if either side is quantized, and else a run of elements.
-  int64_t unit() const { return a_.scheme || b_.scheme ? a_.elements.spec.shape[1] : 1; }
-
+  // A piece is a band of whole blocks if either side is quantized.
   int64_t stride() const {
-    const auto block_rows = [](const Comparand& c) { return c.scheme ? c.scheme->block.rows : 1; };
+    const auto block_rows = [](const Comparand& c) {
+      return c.scheme() ? c.scheme()->block.rows : 1;
+    };
     const Block block = {.rows = std::lcm(block_rows(a_), block_rows(b_))};
-    return BandRows(block, unit(), kTaskElements) * unit();
+    const int64_t unit = std::max(a_.unit(), b_.unit());
+    return BandRows(block, unit, kTaskElements) * unit;
   }
 
-  int64_t BytesOfA(int64_t count) const { return BytesOf(a_.elements.spec.dtype, count); }
+  int64_t BytesOfA(int64_t count) const { return BytesOf(a_.spec().dtype, count); }
 
   absl::Status Measure(int64_t first, int64_t count, Difference& difference) const {
-    const Shape shape = a_.scheme || b_.scheme ? Shape{count / unit(), unit()} : Shape{count};
-    QUANTD_ASSIGN_OR_RETURN(const Piece a, ReadPiece(a_, first, shape));
-    QUANTD_ASSIGN_OR_RETURN(const Piece b, ReadPiece(b_, first, shape));
-    QUANTD_ASSIGN_OR_RETURN(const Tensor a_values, Values(a));
-    QUANTD_ASSIGN_OR_RETURN(const Tensor b_values, Values(b));
+    QUANTD_ASSIGN_OR_RETURN(const Tensor a, a_.ReadValues(operators_, first, count));
+    QUANTD_ASSIGN_OR_RETURN(const Tensor b, b_.ReadValues(operators_, first, count));
+    QUANTD_ASSIGN_OR_RETURN(const Tensor a_values, Widened(a));
+    QUANTD_ASSIGN_OR_RETURN(const Tensor b_values, Widened(b));
     difference.AddValues(a_values, b_values);
 
-    QUANTD_ASSIGN_OR_RETURN(const Piece a_codes, InSchemeOf(b, a));
-    QUANTD_ASSIGN_OR_RETURN(const Piece b_codes, InSchemeOf(a, b));
-    if (a_codes.scheme == b_codes.scheme &&
-        a_codes.stored.codes.spec == b_codes.stored.codes.spec) {
-      difference.AddCodes(a_codes.stored.codes, b_codes.stored.codes);
-    }
+    if (!HaveLikeCodes(a_, b_) && !HaveLikeCodes(b_, a_)) return absl::OkStatus();
+    QUANTD_ASSIGN_OR_RETURN(const Tensor a_codes, Codes(a_, a, first, b_.scheme()));
+    QUANTD_ASSIGN_OR_RETURN(const Tensor b_codes, Codes(b_, b, first, a_.scheme()));
+    difference.AddCodes(a_codes, b_codes);
     return absl::OkStatus();
   }
 
  private:
-  absl::StatusOr<Tensor> Values(const Piece& piece) const {
-    const DType a = a_.elements.spec.dtype;
-    const DType b = b_.elements.spec.dtype;
-    Tensor values = piece.stored.codes;
-    if (piece.scheme != nullptr) {
-      QUANTD_ASSIGN_OR_RETURN(values, DecodeBand(operators_, *piece.scheme, piece.stored));
-    }
+  // Whether `other` has codes of the kind that `model` has, or can be given such.
+  static bool HaveLikeCodes(const Comparand& model, const Comparand& other) {
+    if (!model.is_quantized()) return model.kind() == other.kind() && !other.is_quantized();
+    if (model.scheme() == nullptr) return false;
+    if (!other.is_quantized()) return IsFloatInput(other.spec().dtype);
+    return other.scheme() != nullptr && other.kind() == model.kind() &&
+           other.scheme()->block == model.scheme()->block;
+  }
+
+  absl::StatusOr<Tensor> Widened(Tensor values) const {
+    const DType a = a_.spec().dtype;
+    const DType b = b_.spec().dtype;
     if (a == DType::kComplex64 || b == DType::kComplex64) {
       QUANTD_ASSIGN_OR_RETURN(values, operators_.Cast(values, DType::kComplex64));
       values.spec = {DType::kFloat32, Shape(1, 2 * values.spec.num_elements())};
@@ -96,23 +74,21 @@ class Pair {
                            FitsFloat32(a) && FitsFloat32(b) ? DType::kFloat32 : DType::kFloat64);
   }
 
-  // Quantizes a float `piece` as `model` is quantized. Returns any other piece as it is.
-  absl::StatusOr<Piece> InSchemeOf(const Piece& model, const Piece& piece) const {
-    const Tensor& values = piece.stored.codes;
-    if (model.scheme == nullptr || !IsFloatInput(values.spec.dtype)) return piece;
-    QUANTD_ASSIGN_OR_RETURN(StoredBand stored, EncodeBand(operators_, *model.scheme, values));
-    return Piece{model.scheme, std::move(stored)};
+  // The codes of `side`, whose elements from `first` are `values`. Floats get those of `scheme`.
+  absl::StatusOr<Tensor> Codes(const Comparand& side, Tensor values, int64_t first,
+                               const Scheme* scheme) const {
+    const int64_t count = values.spec.num_elements();
+    if (side.is_quantized()) return side.ReadCodes(first, count);
+    if (scheme == nullptr) return values;
+    values.spec.shape = {count / ColumnsOf(side.spec()), ColumnsOf(side.spec())};
+    QUANTD_ASSIGN_OR_RETURN(StoredBand band, EncodeBand(operators_, *scheme, values));
+    return std::move(band.codes);
   }
 
   const Comparand& a_;
   const Comparand& b_;
   const Operators& operators_;
 };
-
-std::string KindOf(const Comparand& comparand) {
-  return std::string(comparand.scheme ? comparand.scheme->name
-                                      : NameOf(comparand.elements.spec.dtype));
-}
 
 // Fills in all but the differences, and returns each row's pair.
 std::vector<Pair> Match(const Side& a, const Side& b, const Operators& operators,
@@ -127,13 +103,13 @@ std::vector<Pair> Match(const Side& a, const Side& b, const Operators& operators
     }
     const std::string& shown = name.empty() ? found->first : name;
     const Comparand& second = found->second;
-    const Shape& shape = first.elements.spec.shape;
-    if (const Shape& other = second.elements.spec.shape; other != shape) {
+    const Shape& shape = first.spec().shape;
+    if (const Shape& other = second.spec().shape; other != shape) {
       comparison.unmatched.push_back(
           {shown, absl::StrCat(ToString(shape), " in A, but ", ToString(other), " in B")});
       continue;
     }
-    comparison.rows.push_back({shown, shape, KindOf(first), KindOf(second)});
+    comparison.rows.push_back({shown, shape, first.kind(), second.kind()});
     pairs.emplace_back(first, second, operators);
   }
   for (const auto& [name, second] : b) {

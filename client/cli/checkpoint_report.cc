@@ -18,7 +18,7 @@ namespace {
 struct Totals {
   void Add(const Step& step) {
     ++tensors;
-    before += step.source.spec.num_bytes();
+    before += step.source.stored_bytes();
     after += step.output_bytes();
   }
 
@@ -27,17 +27,30 @@ struct Totals {
   int64_t after = 0;
 };
 
+// Such as "bfloat16[2, 3]", or "FP8_BLOCK[2, 3]".
+std::string WeightOf(const Step& step) {
+  const Encoding* const encoding = step.source.encoding();
+  const TensorSpec& spec = step.source.spec();
+  return encoding != nullptr ? encoding->name + ToString(spec.shape) : ToString(spec);
+}
+
+std::string Join(const Loaders& loaders) {
+  return absl::StrJoin(loaders, " and ", [](std::string* text, Loader loader) {
+    absl::StrAppend(text, NameOf(loader));
+  });
+}
+
 // Modules that differ only in their numbers share a row.
 std::string ModuleTable(const CheckpointPlan& plan) {
   static const RE2 number(R"(\b\d+\b)");
   using Key = std::tuple<Action, std::string, std::string, std::string>;
   std::map<Key, std::pair<std::string, Totals>> rows;
   for (const Step& step : plan.steps) {
-    if (step.action != Action::kQuantize && step.action != Action::kKeep) continue;
+    if (step.action == Action::kCopy || step.action == Action::kWiden) continue;
     const std::string module(LeafOf(step.name) == "weight" ? ParentOf(step.name) : step.name);
     std::string pattern = module;
     RE2::GlobalReplace(&pattern, number, "*");
-    auto& [name, totals] = rows[{step.action, pattern, ToString(step.source.spec), step.reason}];
+    auto& [name, totals] = rows[{step.action, pattern, WeightOf(step), step.reason}];
     name = totals.tensors == 0 ? module : pattern;
     totals.Add(step);
   }
@@ -54,17 +67,35 @@ std::string ModuleTable(const CheckpointPlan& plan) {
 }
 
 std::string CountLines(const CheckpointPlan& plan) {
-  int64_t quantized = 0;
+  int64_t changed = 0;
   std::map<std::string, Totals> kept;
+  std::map<std::pair<absl::string_view, std::string>, Totals> in_other_schemes;
   for (const Step& step : plan.steps) {
-    if (step.action == Action::kQuantize) ++quantized;
+    if (step.action == Action::kQuantize || step.action == Action::kDecode) ++changed;
     if (step.action == Action::kKeep) kept[step.reason].Add(step);
+    if (step.scheme != nullptr && step.scheme != &plan.scheme)
+      in_other_schemes[{step.scheme->name, step.reason}].Add(step);
   }
   std::string lines = absl::StrFormat("%s for %s: %d of %d tensors\n", plan.scheme.name,
-                                      NameOf(plan.scheme.layout), quantized, plan.steps.size());
+                                      Join(plan.loaders), changed, plan.steps.size());
+  for (const auto& [key, totals] : in_other_schemes) {
+    absl::StrAppendFormat(&lines, "%s instead for %d (%s): %s\n", key.first, totals.tensors,
+                          FormatBytes(totals.before), key.second);
+  }
   for (const auto& [reason, totals] : kept) {
     absl::StrAppendFormat(&lines, "kept %d (%s): %s\n", totals.tensors, FormatBytes(totals.before),
                           Printable(reason));
+  }
+  if (!plan.why_decoded_at_load.empty()) {
+    absl::StrAppend(&lines, "transformers decodes the weights as it loads them",
+                    plan.scheme.quantizes_activations ? ", and leaves activations in float" : "",
+                    ": ", plan.why_decoded_at_load, "\n");
+  }
+  if (!plan.unchecked.empty()) {
+    absl::StrAppendFormat(&lines,
+                          "model_type %s has never been checked with %s, so the general rules "
+                          "were applied\n",
+                          Quote(plan.model_type), Join(plan.unchecked));
   }
   return lines;
 }

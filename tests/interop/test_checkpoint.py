@@ -93,12 +93,52 @@ def test_mixture_of_experts_loads(quantize, scheme, stacked):
 
 
 @pytest.mark.parametrize("scheme", ["FP8_BLOCK", "W8A8"])
-def test_experts_that_transformers_cannot_decode_get_a_notice(quantize, scheme, capfd):
+def test_experts_that_transformers_cannot_decode_are_written_only_for_vllm(quantize, scheme, capfd):
     model = generate("qwen2_moe", shared_expert_intermediate_size=128, **EXPERTS)
-    folder = quantize(model, scheme)
-    assert "experts are for vLLM" in capfd.readouterr().err
+    with pytest.raises(subprocess.CalledProcessError):
+        quantize(model, scheme)
+    assert "only --for vllm" in capfd.readouterr().err
+    folder = quantize(model, scheme, "--for", "vllm")
     with pytest.raises(RuntimeError, match="conversion of the weights"):
         type(model).from_pretrained(folder)
+
+
+@pytest.mark.parametrize(("scheme", "stacked"), [("FP8_DYNAMIC", False), ("W4A16", True)])
+def test_one_layers_experts_stay_in_float(quantize, scheme, stacked):
+    model = generate("qwen3_moe", **EXPERTS)
+    flags = ["--ignore", "layers.0.mlp.experts"]
+    folder = quantize(model, scheme, *flags, save_original_format=not stacked)
+    layers = check_loads(model, folder, scheme).model.layers
+    pairs = zip(layers, model.model.layers, strict=True)
+    same = [torch.equal(a.mlp.experts.down_proj, b.mlp.experts.down_proj) for a, b in pairs]
+    assert same == [True, False]
+
+
+@pytest.mark.parametrize("flags", [[], ["--ignore", "layers.0.feed_forward.experts"]])
+def test_transposed_experts_load(quantize, flags):
+    model = generate(
+        "llama4_text",
+        num_local_experts=2,
+        num_experts_per_tok=2,
+        head_dim=64,
+        intermediate_size_mlp=256,
+        **SIZES,
+    )
+    loaded = check_loads(model, quantize(model, "W8A8", *flags), "W8A8")
+    expected = model.model.layers[1].feed_forward.experts.gate_up_proj[1, :, 384:].T
+    error = loaded.model.layers[1].feed_forward.experts[1].up_proj.weight - expected
+    assert 0 < error.norm() / expected.norm() < 0.02
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_bf16_gives_the_weights_that_transformers_decodes(quantize, quantctl, scheme, tmp_path):
+    model = generate("llama", **SIZES)
+    folder = quantize(model, scheme)
+    expected = check_loads(model, folder, scheme).state_dict()
+    command = [quantctl, "checkpoint", folder, tmp_path / "floats", "--scheme", "BF16"]
+    subprocess.run(command, check=True)
+    for name, weight in check_loads(model, tmp_path / "floats", scheme).state_dict().items():
+        assert torch.equal(weight, expected[name]), name
 
 
 def test_vision_tower_stays_under_the_name_that_transformers_gives_it(quantize):
@@ -114,10 +154,12 @@ def test_vision_tower_stays_under_the_name_that_transformers_gives_it(quantize):
     torch.testing.assert_close(loaded.model.vision_tower.state_dict(), expected, rtol=0, atol=0)
 
 
-def test_gpt2_is_refused(quantize, capfd):
+def test_gpt2_is_written_only_for_transformers(quantize, capfd):
+    model = generate("gpt2", n_embd=128, n_layer=1, n_head=2, vocab_size=64)
     with pytest.raises(subprocess.CalledProcessError):
-        quantize(generate("gpt2", n_embd=128, n_layer=1, n_head=2, vocab_size=64), "W8A8")
+        quantize(model, "W8A8")
     assert "'transformer.h.0.attn.c_attn': Conv1D" in capfd.readouterr().err
+    check_loads(model, quantize(model, "W8A8", "--for", "transformers"), "W8A8")
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -188,6 +230,7 @@ def test_modelslim_layout(quantize, scheme, shard_size):
     stored = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
 
     specs, labels = {}, {"lm_head.weight": "FLOAT"}
+    labels |= {f"model.layers.{layer}.mlp.experts.weight": scheme for layer in range(2)}
     for name, tensor in source.items():
         module, leaf = name.rsplit(".", 1)
         if module.endswith("_proj") and leaf == "weight":

@@ -1,9 +1,6 @@
-#include <algorithm>
-
-#include "absl/strings/match.h"
+#include "checkpoint/checkpoint.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
-#include "checkpoint/checkpoint.h"
 #include "client/cli/checkpoint_report.h"
 #include "client/cli/command.h"
 #include "client/cli/on_interrupt.h"
@@ -16,6 +13,10 @@ namespace {
 constexpr Flag kScheme = {"--scheme", "SCHEME", "One of the schemes below"};
 constexpr Flag kLayout = {"--layout", "LAYOUT",
                           "compressed-tensors or modelslim (default: the scheme's own)"};
+constexpr Flag kFor = {"--for", "LOADER",
+                       "A loader that must open the result: transformers, vllm or vllm-ascend. May "
+                       "be repeated (default: the first two, or the last for modelslim)",
+                       "", true};
 constexpr Flag kIgnore = {"--ignore", "PATTERN",
                           "Also leave these modules alone: whole parts of a name, such as "
                           "down_proj or layers.0, or re:REGEX. May be repeated",
@@ -23,20 +24,16 @@ constexpr Flag kIgnore = {"--ignore", "PATTERN",
 constexpr Flag kDryRun = {"--dry-run", "", "Print the plan and the final size, and write nothing"};
 constexpr Flag kOverwrite = {"--overwrite", "",
                              "Replace the model that DST_DIR holds, and keep its other files"};
-constexpr Flag kFlags[] = {kScheme, kLayout, kIgnore, kDryRun, kOverwrite};
+constexpr Flag kFlags[] = {kScheme, kLayout, kFor, kIgnore, kDryRun, kOverwrite};
 
 std::string SchemeTable() {
   Table table;
-  for (const Scheme& scheme : Schemes()) {
+  const auto add = [&](const Scheme& scheme) {
     table.Add({scheme.name, NameOf(scheme.layout), scheme.summary});
-  }
+  };
+  for (const Scheme& scheme : Schemes()) add(scheme);
+  add(FloatScheme());
   return absl::StrCat("Schemes:\n", table.ToHelp());
-}
-
-bool QuantizesExperts(const CheckpointPlan& plan) {
-  return std::ranges::any_of(plan.steps, [](const Step& step) {
-    return step.action == Action::kQuantize && absl::StrContains(step.name, ".experts.");
-  });
 }
 
 absl::StatusOr<CheckpointSummary> Write(Invocation& invocation, Checkpoint& checkpoint) {
@@ -55,15 +52,10 @@ absl::Status Quantize(Invocation& invocation) {
                                .destination = invocation.operands[1],
                                .scheme = flags.Get(kScheme),
                                .layout = flags.Get(kLayout),
+                               .loaders = {flags.All(kFor).begin(), flags.All(kFor).end()},
                                .ignore = {flags.All(kIgnore).begin(), flags.All(kIgnore).end()},
                                .overwrite = flags.Has(kOverwrite)};
   QUANTD_ASSIGN_OR_RETURN(const auto checkpoint, Checkpoint::Plan(std::move(request)));
-  const Scheme& scheme = checkpoint->plan().scheme;
-  if (!scheme.decodes_experts && QuantizesExperts(checkpoint->plan())) {
-    invocation.console.Say(absl::StrCat(scheme.name,
-                                        " experts are for vLLM: transformers 5.27 stops at them "
-                                        "with an error; for transformers, take another scheme"));
-  }
   QUANTD_ASSIGN_OR_RETURN(const CheckpointSummary summary, flags.Has(kDryRun)
                                                                ? checkpoint->DryRun()
                                                                : Write(invocation, *checkpoint));
@@ -82,7 +74,9 @@ extern constexpr Command checkpoint = {
     .min_operands = 2,
     .max_operands = 2,
     .choices = SchemeTable,
-    .details = "transformers and vLLM load compressed-tensors, and vllm-ascend loads modelslim.\n",
+    .details =
+        "Layers that a loader would load wrongly stay in float. If that is no cure, or leaves\n"
+        "most weights in float, the model is refused. A quantized model is decoded first.\n",
     .run = Quantize,
 };
 

@@ -28,28 +28,37 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-// A float32 tensor that repeats `pattern`.
+// A float32 tensor that repeats `pattern`, or one of another dtype that has exactly `bytes`.
 struct Weight {
   std::string name;
   Shape shape = {2, 128};
   std::vector<float> pattern = {1, -2, 3};
   std::string dtype = "F32";
+  std::string bytes;
 };
 using Weights = std::vector<Weight>;
 
 std::string FileOf(const Weights& weights) {
   std::vector<std::string> entries;
   std::string data;
-  for (const auto& [name, shape, pattern, dtype] : weights) {
+  for (const auto& [name, shape, pattern, dtype, bytes] : weights) {
     const size_t begin = data.size();
-    const size_t size = NumElements(shape) * sizeof(float);
-    const std::string period = Bytes(pattern);
+    const size_t size = bytes.empty() ? NumElements(shape) * sizeof(float) : bytes.size();
+    const std::string period = bytes.empty() ? Bytes(pattern) : bytes;
     while (data.size() < begin + size) data += period;
     data.resize(begin + size);
     entries.push_back(absl::StrFormat("'%s':{'dtype':'%s','shape':%s,'data_offsets':[%d,%d]}", name,
                                       dtype, ToString(shape), begin, data.size()));
   }
   return Safetensors("{" + absl::StrJoin(entries, ",") + "}", data);
+}
+
+Weight Raw(std::string name, std::string dtype, Shape shape, std::string bytes) {
+  return {std::move(name), std::move(shape), {}, std::move(dtype), std::move(bytes)};
+}
+
+std::string OfType(const std::string& model_type) {
+  return absl::StrFormat(R"({"model_type": "%s"})", model_type);
 }
 
 const Weight kLayer = {"layers.0.o_proj.weight"};
@@ -118,6 +127,16 @@ class CheckpointTest : public testing::Test {
   static Tensor Stored(const std::string& name) {
     const ModelTensor tensor = Model::Open("dst").value().tensors.at(name);
     return {tensor.spec, tensor.ReadElements(0, tensor.spec.num_elements()).value().bytes};
+  }
+
+  static bool IsStored(const std::string& name) {
+    return Model::Open("dst").value().tensors.contains(name);
+  }
+
+  // Makes the last result the source of the next run.
+  static void StartFromResult() {
+    fs::remove_all("src");
+    fs::rename("dst", "src");
   }
 
   static std::vector<std::string> List(const std::string& folder) {
@@ -233,23 +252,259 @@ TEST_F(CheckpointTest, TreatsFusedLayersAlikeAcrossShards) {
                     HasSubstr(R"("note": 1)"), HasSubstr(R"("total_size": 2312)")));
 }
 
-TEST_F(CheckpointTest, SplitsStackedExpertsOrRefusesThem) {
-  const std::string config = R"({"model_type": "qwen3_moe"})";
-  const Weight down = {"l.0.experts.down_proj", {2, 2, 1}};
-  const Weight gate_up = {"l.0.experts.gate_up_proj", {2, 2, 2}, {127, 0, 0, 254, 381, 0, 0, 508}};
-  Source({gate_up, down}, config);
-  Quantize("W8A8_DYNAMIC");
-  EXPECT_THAT(ToFloats(Stored("l.0.experts.0.up_proj.weight_scale")), ElementsAre(2));
-  EXPECT_THAT(ToFloats(Stored("l.0.experts.1.gate_proj.weight_scale")), ElementsAre(3));
-  EXPECT_THAT(Output("compare src dst"), Not(HasSubstr("unmatched")));
+TEST_F(CheckpointTest, SplitsStacksOfEachArrangement) {
+  const std::vector<float> by_row = {127, 0, 0, 254, 381, 0, 0, 508};
+  const std::vector<float> by_column = {0, 254, 127, 0, 0, 508, 381, 0};
+  const std::pair<std::string, Weights> cases[] = {
+      {"l.0.experts",
+       {{"l.0.experts.gate_up_proj", {2, 2, 2}, by_row}, {"l.0.experts.down_proj", {2, 2, 1}}}},
+      {"l.0.experts",
+       {{"l.0.experts.gate_up_proj", {2, 2, 2}, by_column}, {"l.0.experts.down_proj", {2, 1, 2}}}},
+      {"l.0.block_sparse_moe.experts",
+       {{"l.0.block_sparse_moe.input_linear.weight", {2, 2, 2}, by_row},
+        {"l.0.block_sparse_moe.output_linear.weight", {2, 2, 1}}}},
+  };
+  for (const auto& [experts, stacks] : cases) {
+    SCOPED_TRACE(ToString(stacks[1].shape) + stacks[1].name);
+    Source(stacks);
+    Quantize("W8A8_DYNAMIC");
+    EXPECT_THAT(ToFloats(Stored(experts + ".0.up_proj.weight_scale")), ElementsAre(2));
+    EXPECT_THAT(ToFloats(Stored(experts + ".1.gate_proj.weight_scale")), ElementsAre(3));
+    EXPECT_EQ(Stored(experts + ".1.down_proj.weight").spec.shape, (Shape{2, 1}));
+    EXPECT_THAT(Output("compare src dst"), Not(HasSubstr("unmatched")));
+    EXPECT_THAT(directory_.Read("dst/quant_model_description.json"),
+                HasSubstr(experts + R"(.weight": "W8A8_DYNAMIC")"));
+  }
+}
 
-  Source({gate_up, down}, R"({"model_type": "other"})");
-  EXPECT_THAT(Refusal(), HasSubstr("'other' is not known to load experts one by one"));
-  Source({gate_up, {down.name, {2, 1, 2}}, kLayer}, config);
-  EXPECT_THAT(Refusal(), ContainsRegex("'l.0.experts.down_proj'.*add --ignore experts"));
+TEST_F(CheckpointTest, ExpertsWithBiasesAreStoredAsVllmReadsThem) {
+  // Each stack is several bands, and the pattern's period divides none of their sizes.
+  const std::vector<float> pattern = {1, -2, 3, 50, -40, 0.5, -30};
+  Source({{"l.0.o_proj.weight"},
+          {"l.0.experts.gate_up_proj", {2, 2048, 1280}, pattern},
+          {"l.0.experts.gate_up_proj_bias", {2, 1280}},
+          {"l.0.experts.down_proj", {2, 640, 2048}, pattern}},
+         OfType("gpt_oss"));
+  EXPECT_THAT(Refusal("W4A16"), ContainsRegex("only as float stacks in transformers.*--for vllm"));
+
+  Quantize("W4A16 --for vllm");
+  EXPECT_EQ(Stored("l.0.experts.1.w13_weight_packed").spec.shape, (Shape{1280, 256}));
+  EXPECT_THAT(Output("compare src dst"), ContainsRegex(R"(1 equal, 5 differing \(2[0-9]\.)"));
+
+  EXPECT_THAT(Quantize("FP8_DYNAMIC --for vllm"), HasSubstr("W8A8 instead for 4 ("));
+  EXPECT_EQ(Stored("l.0.experts.1.gate_up_proj.weight").spec,
+            (TensorSpec{DType::kInt8, {2048, 1280}}));
+  EXPECT_EQ(Stored("l.0.experts.1.down_proj.weight_scale").spec.shape, (Shape{1, 2048}));
+  EXPECT_EQ(Stored("l.0.experts.gate_up_proj_bias").spec.shape, (Shape{2, 1280}));
+  EXPECT_THAT(Output("compare src dst"), ContainsRegex(R"(1 equal, 5 differing \(4[0-9]\.)"));
+  EXPECT_THAT(directory_.Read("dst/config.json"),
+              AllOf(HasSubstr("mixed-precision"), HasSubstr(R"()?experts(\\.|$))")));
+}
+
+TEST_F(CheckpointTest, FloatExpertsStayAsTheSourceHasThem) {
+  const Weight large = {kLayer.name, {512, 128}};
+  const Weights narrow = {
+      large, {"l.0.experts.gate_up_proj", {2, 192, 128}}, {"l.0.experts.down_proj", {2, 128, 96}}};
+  Source(narrow, OfType("qwen3_moe"));
+  EXPECT_THAT(Quantize("W4A16"), HasSubstr("kept 2 ("));
+  EXPECT_EQ(Stored("l.0.experts.down_proj").spec.shape, (Shape{2, 128, 96}));
   Quantize("W8A8_DYNAMIC --ignore experts");
   EXPECT_THAT(directory_.Read("dst/quant_model_description.json"),
               HasSubstr(R"("l.0.experts.0.up_proj.weight": "FLOAT")"));
+
+  // Unless the loaders of a quantized model take no stacks.
+  Source(narrow, OfType("llama4_text"));
+  Quantize("W4A16");
+  EXPECT_EQ(Stored("l.0.experts.1.down_proj.weight").spec,
+            (TensorSpec{DType::kFloat32, {128, 96}}));
+  EXPECT_FALSE(IsStored("l.0.experts.down_proj"));
+
+  Source({large, {"l.0.experts.0.up_proj.weight"}}, OfType("qwen3_moe"));
+  EXPECT_THAT(Refusal("W4A16 --ignore experts"),
+              ContainsRegex("stored one by one.*--for vllm, or take --scheme FP8_DYNAMIC"));
+  Quantize("FP8_DYNAMIC --ignore experts");
+}
+
+TEST_F(CheckpointTest, RefusesToLeaveMostWeightsInFloatForALoader) {
+  const auto with_expert_rows = [&](int64_t rows) {
+    Source({{kLayer.name, {4, 128}},
+            {"l.0.experts.gate_up_proj", {1, 2 * rows, 128}},
+            {"l.0.experts.down_proj", {1, 128, rows}}},
+           OfType("qwen3_moe"));
+  };
+  with_expert_rows(1);
+  EXPECT_THAT(Quantize("W8A8"), HasSubstr("packed, or FP8 by row in transformers 5."));
+  with_expert_rows(2);
+  EXPECT_THAT(Refusal(), ContainsRegex("60% of its linear weights.*only --for vllm, or"));
+  Quantize("W8A8 --for vllm");
+  EXPECT_EQ(Stored("l.0.experts.0.up_proj.weight").spec.dtype, DType::kInt8);
+  Quantize("W8A8 --ignore experts");
+
+  Source({kLayer, {"l.0.experts.w13", {4, 4, 128}}});
+  EXPECT_THAT(Refusal(), ContainsRegex("does not know.*add --ignore experts"));
+}
+
+TEST_F(CheckpointTest, KeepsALayerOnlyForTheLoaderThatNeedsIt) {
+  Source({kLayer, {"l.0.kv_b_proj.weight"}});
+  Quantize("W8A8");
+  EXPECT_EQ(Stored("l.0.kv_b_proj.weight").spec.dtype, DType::kInt8);
+  Quantize("W8A8 --for vllm --for vllm-ascend");
+  EXPECT_EQ(Stored("l.0.kv_b_proj.weight").spec.dtype, DType::kFloat32);
+}
+
+TEST_F(CheckpointTest, AsksForDecodingAtLoadOnlyWhereItIsNeeded) {
+  const std::tuple<std::string, std::string, bool> cases[] = {
+      {OfType("llama"), "W4A16", false},
+      {OfType("falcon"), "W4A16", true},
+      {OfType("falcon"), "W8A8", false},
+      {OfType("falcon"), "W4A16 --for vllm", false},
+      {R"({"is_encoder_decoder": true})", "W8A8", true},
+      {R"({"is_encoder_decoder": true})", "W8A8 --ignore encoder", false},
+      {OfType("vit"), "W8A8", false},
+      {OfType("vit"), "W8A8 --ignore query", true},
+  };
+  for (const auto& [config, flags, is_needed] : cases) {
+    Source({kLayer, {"encoder.0.attention.query.weight"}}, config);
+    Quantize(flags);
+    EXPECT_EQ(JsonObject::Read("dst/config.json")->Has("/quantization_config/dequantize"),
+              is_needed)
+        << config << flags;
+  }
+}
+
+TEST_F(CheckpointTest, SaysWhenAModelTypeWasNeverChecked) {
+  Source({kLayer}, OfType("llama"));
+  EXPECT_THAT(Quantize("W8A8"), Not(HasSubstr("never been checked")));
+  Source({kLayer}, OfType("novel"));
+  EXPECT_THAT(Quantize("W8A8"),
+              HasSubstr("'novel' has never been checked with transformers and vllm"));
+}
+
+TEST_F(CheckpointTest, QuantizesATowerThatIsTheWholeModel) {
+  Source({{"vision_tower.layers.0.fc1.weight"}, {"vision_tower.layers.0.norm.weight"}});
+  Quantize("W8A8");
+  EXPECT_EQ(Stored("vision_tower.layers.0.fc1.weight").spec.dtype, DType::kInt8);
+  EXPECT_THAT(directory_.Read("dst/config.json"), Not(HasSubstr(")?vision_tower")));
+}
+
+TEST_F(CheckpointTest, DecodesAndRequantizesEveryScheme) {
+  for (const Scheme& scheme : Schemes()) {
+    SCOPED_TRACE(scheme.name);
+    Source({{kLayer.name, {256, 256}, {1, -2, 3, 50, -40, 0.5, -30}}, {"norm.weight", {4}}});
+    Quantize(std::string(scheme.name));
+    StartFromResult();
+    Quantize("BF16");
+    EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors"));
+    EXPECT_EQ(directory_.Read("dst/config.json"), "{\n  \"dtype\": \"bfloat16\"\n}\n");
+    EXPECT_EQ(Model::Open("dst")->tensors.size(), 2);
+    EXPECT_THAT(Output("compare src dst"), ContainsRegex(R"(2 equal|differing \([5-9][0-9]\.)"));
+
+    // Quantizing again gives what quantizing the decoded floats gives.
+    Output("checkpoint dst twice --overwrite --scheme W4A16");
+    Quantize("W4A16");
+    EXPECT_THAT(Output("compare dst twice"), HasSubstr("2 equal, 0 differing"));
+  }
+}
+
+TEST_F(CheckpointTest, DecodesWhatOtherToolsWrote) {
+  const std::string ones(9, '\x38');  // In FP8.
+  const Weight codes = Raw("l.0.up.weight", "F8_E4M3", {3, 3}, ones);
+  const std::pair<Weights, std::vector<float>> cases[] = {
+      // Tiles of the config's size, which are ragged at both edges.
+      {{codes, {"l.0.up.weight_scale_inv", {2, 2}, {1, 2, 3, 4}}}, {1, 1, 2, 1, 1, 2, 3, 3, 4}},
+      {{codes, Raw("l.0.up.weight_scale_inv", "F8_E8M0", {2, 2}, "\x7F\x80\x81\x82")},
+       {1, 1, 2, 1, 1, 2, 4, 4, 8}},
+      {{codes, {"l.0.up.weight_scale", {}, {5}}, {"l.0.up.input_scale", {}}, {"l.0.k_scale", {}}},
+       std::vector<float>(9, 5)},
+      {{codes, {"l.0.up.weight_scale", {3}, {1, 2, 3}}}, {1, 1, 1, 2, 2, 2, 3, 3, 3}},
+  };
+  const std::string config =
+      R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}})";
+  for (const auto& [weights, expected] : cases) {
+    Source(weights, config);
+    Quantize("BF16");
+    EXPECT_EQ(ToFloats(Stored(codes.name)), expected) << weights[1].name;
+    EXPECT_EQ(Model::Open("dst")->tensors.size(), 1);
+  }
+
+  // A transposed stack in tiles: gate is the first 2 of 4 columns, and up the others.
+  Source({Raw("l.0.experts.gate_up_proj", "F8_E4M3", {1, 1, 4}, ones.substr(5)),
+          {"l.0.experts.gate_up_proj_scale_inv", {1, 1, 2}, {127, 254}},
+          {"l.0.experts.down_proj", {1, 2, 1}}},
+         config);
+  Quantize("W8A8_DYNAMIC");
+  EXPECT_THAT(ToFloats(Stored("l.0.experts.0.gate_proj.weight_scale")), ElementsAre(1, 1));
+  EXPECT_THAT(ToFloats(Stored("l.0.experts.0.up_proj.weight_scale")), ElementsAre(2, 2));
+
+  // GPT-OSS's MXFP4, whose two rows of 1 and 2 become the columns of the float stack.
+  Source({Raw("l.0.experts.down_proj_blocks", "U8", {1, 2, 1, 16}, std::string(32, '\x22')),
+          Raw("l.0.experts.down_proj_scales", "U8", {1, 2, 1}, "\x7F\x80")});
+  Quantize("BF16");
+  const Tensor stack = Stored("l.0.experts.down_proj");
+  EXPECT_EQ(stack.spec.shape, (Shape{1, 32, 2}));
+  const std::vector<float> values = ToFloats(stack);
+  EXPECT_THAT(absl::MakeConstSpan(values).first(4), ElementsAre(1, 2, 1, 2));
+}
+
+TEST_F(CheckpointTest, DecodesNothingThatItWouldMisread) {
+  const Weight codes = Raw("l.0.up.weight", "I8", {1, 2}, "ab");
+  const Weight scales = {"l.0.up.weight_scale", {1, 1}};
+  const std::pair<Weights, const char*> cases[] = {
+      {{codes, scales, {"l.0.up.weight_zero_point", {1, 1}}}, "weight_zero_point"},
+      {{codes, scales, {"l.0.up.weight_offset", {1, 1}, {3}}}, "weight_offset"},
+      {{codes, scales, {"l.0.up.left_trans"}}, "left_trans"},
+      // Codes of 8 bits, in words that could as well hold twice as many of 4.
+      {{{"l.0.up.weight_packed", {1, 16}, {0}, "I32"},
+        scales,
+        Raw("l.0.up.weight_shape", "I64", {2}, Bytes<int64_t>({1, 64}))},
+       "weight_shape"},
+  };
+  for (const auto& [weights, culprit] : cases) {
+    Source(weights);
+    EXPECT_THAT(Refusal(), ContainsRegex(absl::StrCat(culprit, "' is .*cannot decode")));
+  }
+}
+
+TEST_F(CheckpointTest, DropsALeftoverQuantizationConfig) {
+  Source({kLayer}, R"({"text_config": {"quantization_config": {"quant_method": "awq"}},
+                       "quantization_config": {"quant_method": "bitsandbytes"}})");
+  Quantize("W8A8");
+  EXPECT_THAT(directory_.Read("dst/config.json"),
+              AllOf(Not(HasSubstr("awq")), Not(HasSubstr("bitsandbytes"))));
+}
+
+TEST_F(CheckpointTest, TakesATiedHeadInTheIndexAndShardsInAFolder) {
+  fs::create_directory("src/weights");
+  fs::rename("src/model.safetensors", "src/weights/a");
+  Touch("src", {"weights/notes"});
+  directory_.Write("src/model.safetensors.index.json",
+                   R"({"weight_map": {"layers.0.o_proj.weight": "weights/a",
+                                      "lm_head.weight": "./weights/a"}})");
+  EXPECT_THAT(Quantize("W8A8"), HasSubstr("left behind: weights/notes\n"));
+  EXPECT_THAT(List("dst"), ElementsAre("config.json", "model.safetensors"));
+  directory_.Write("src/config.json", R"({"tie_word_embeddings": false})");
+  EXPECT_THAT(Refusal(),
+              HasSubstr("puts tensor 'lm_head.weight' in './weights/a', which lacks it"));
+}
+
+TEST_F(CheckpointTest, NamesOtherDownloadsForWhatTheyAre) {
+  const std::pair<std::vector<std::string>, const char*> cases[] = {
+      {{"adapter_config.json", "adapter_model.safetensors"}, "PEFT adapter.*merge_and_unload"},
+      {{"model_index.json", "unet/config.json"}, "diffusers pipeline.*text_encoder"},
+      {{"config.json", "diffusion_pytorch_model.safetensors"}, "a diffusers model"},
+      {{"config.json", "pytorch_model.bin", "onnx/model.onnx"}, "convert its PyTorch files"},
+      {{"params.json", "consolidated.safetensors"}, "Mistral's or Meta's own format"},
+      {{"config.json", "tiny-Q4_K_M.gguf"}, "GGUF"},
+      {{"modules.json", "0_Transformer/config.json", "0_Transformer/model.safetensors"},
+       "name that one, 'src/0_Transformer'"},
+      {{"config.json", "model-00001-of-00002.safetensors", "model.onnx"}, "with their index"},
+  };
+  for (const auto& [files, message] : cases) {
+    fs::remove_all("src");
+    Touch("src", files);
+    for (const std::string& file : files) directory_.Write("src/" + file, OfType("bert"));
+    EXPECT_THAT(Refusal(), ContainsRegex(message));
+  }
 }
 
 TEST_F(CheckpointTest, StopsAtWeightsThatAreNotFinite) {
@@ -274,12 +529,16 @@ TEST_F(CheckpointTest, RefusesModelsByTheNameAtFault) {
     std::string config;
     const char* message;
   } cases[] = {
-      {{kLayer}, R"({"quantization_config": {}})", "already (config.json has quantization_config"},
+      {{kLayer, {"l.1.codes", {1, 1}, {0}, "I32"}},
+       R"({"quantization_config": {"quant_method": "aqlm"}})",
+       "already (tensor 'l.1.codes' is int32[1, 1]) by 'aqlm'"},
+      {{kLayer}, R"({"quantization_config": {"quant_method": "bitnet"}})", "are ternary"},
+      {{kLayer, {"l.0.up.lora_A.default.weight"}}, "{}", "a LoRA that was never merged"},
       {{kLayer, {"l.1.weight", {1, 1}, {0}, "I32"}}, "{}", "already (tensor 'l.1.weight' is int32"},
       {{kLayer, {"l.1.weight_scale_inv"}}, "{}", "already (tensor 'l.1.weight_scale_inv'"},
       {{{"embed.weight"}}, "{}", "nothing for W8A8 to quantize ('embed': embedding)"},
       {{{"h.0.c_attn.weight", {128, 384}}, {"h.0.c_proj.weight"}}, "{}", "'h.0.c_attn': Conv1D"},
-      {{kLayer}, R"({"text_config": {"model_type": "zamba2"}})", "is a zamba2 model"},
+      {{kLayer}, R"({"text_config": {"model_type": "olmo_hybrid"}})", "only FP8 schemes keep"},
       {{kLayer}, "{\n\"a\": 1,\n}", "config.json': it is not JSON in UTF-8 (parse error at line 3"},
       {{kLayer}, "[]", "config.json' holds no JSON object"},
       {{kLayer}, std::string(100000, '['), "nests more than 100 levels"},
@@ -293,6 +552,9 @@ TEST_F(CheckpointTest, RefusesModelsByTheNameAtFault) {
 TEST_F(CheckpointTest, RefusesFlagsWithTheFix) {
   EXPECT_THAT(Refusal("fp8_dynamik"), HasSubstr("FP8_DYNAMIC"));
   EXPECT_THAT(Refusal("W8A8 --layout modelslim"), HasSubstr("belongs to compressed-tensors"));
+  EXPECT_THAT(Refusal("W8A8 --for vlm"), ContainsRegex("--for is 'vlm'.*vllm"));
+  EXPECT_THAT(Refusal("W8A8_DYNAMIC --for transformers"), HasSubstr("only --for vllm-ascend"));
+  EXPECT_THAT(Refusal("BF16"), HasSubstr("has no quantized weight"));
   EXPECT_THAT(Refusal("W8A8 --ignore o_pro"), HasSubstr("'o_pro' matches no module"));
   EXPECT_THAT(Refusal("W8A8 --ignore re:("), HasSubstr("'re:(' is no regular expression"));
 }
@@ -568,7 +830,8 @@ TEST_F(CompareTest, CountsCodesOnlyWithinOneScheme) {
   EXPECT_THAT(Output("compare first src"), ContainsRegex("W8A8 +float32 [^\n]* 65.6% "));
 
   Source({{"l.0.weight"}, {"l.0.weight_scale", {1}}});
-  EXPECT_THAT(RunLine("compare src dst").err, HasSubstr("'l.0' in 'src' is stored in none of"));
+  EXPECT_THAT(RunLine("compare src dst").err,
+              ContainsRegex("'l.0.weight_scale' is .*cannot decode.*compare single files"));
 }
 
 }  // namespace

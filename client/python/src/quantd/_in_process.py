@@ -116,12 +116,20 @@ def _path(name: str, path: Path) -> bytes:
     return encoded
 
 
+def _strings(argument: str, value: str | Sequence[str] | None, examples: str) -> list[str]:
+    strings = [value] if isinstance(value, str) else list(value or ())
+    if not all(isinstance(string, str) for string in strings):
+        raise invalid(f"{argument} is {value!r}; give strings, such as {examples}")
+    return strings
+
+
 def checkpoint(
     source: Path,
     destination: Path,
     *,
     scheme: str,
     layout: str | None = None,
+    loaders: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -134,6 +142,8 @@ def checkpoint(
         destination: The folder to write.
         scheme: Such as "FP8_DYNAMIC" or "W4A16". docs/checkpoints.md lists them.
         layout: "compressed-tensors" or "modelslim". By default the scheme's own.
+        loaders: Those that must open the result, of "transformers", "vllm" and "vllm-ascend".
+            By default the first two, or the last for ModelSlim.
         ignore: More modules to leave alone: whole parts of a name, or "re:REGEX".
         overwrite: Replaces the model that `destination` holds, and keeps its other files.
         dry_run: Returns the plan and the final size, and writes nothing.
@@ -142,15 +152,15 @@ def checkpoint(
     Returns:
         The summary that `quantctl checkpoint --json` prints.
     """
-    patterns = [ignore] if isinstance(ignore, str) else list(ignore or ())
-    if not all(isinstance(pattern, str) for pattern in patterns):
-        raise invalid(f"ignore is {ignore!r}; give strings, such as 'down_proj' or 're:REGEX'")
+    names = _strings("loaders", loaders, "'transformers' or 'vllm'")
+    patterns = _strings("ignore", ignore, "'down_proj' or 're:REGEX'")
     summary: dict[str, Any] = json.loads(
         _engine().checkpoint(
             _path("source", source),
             _path("destination", destination),
             str(scheme),
             str(layout or ""),
+            names,
             patterns,
             bool(overwrite),
             bool(dry_run),

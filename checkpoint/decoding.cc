@@ -1,0 +1,295 @@
+#include "checkpoint/decoding.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "base/errors.h"
+#include "base/math.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "checkpoint/experts.h"
+#include "checkpoint/names.h"
+
+namespace quantd {
+namespace {
+
+// The values of quant_method whose weights are just codes times scales.
+constexpr absl::string_view kDecodedMethods[] = {"",           "compressed-tensors", "fp8",
+                                                 "fbgemm_fp8", "modelopt",           "mxfp4"};
+
+// What the config says of the model's quantization, at `key`.
+std::string QuantizationPath(const Model& model, absl::string_view key) {
+  for (const char* path : kQuantizationConfigPaths) {
+    if (model.config.Has(path)) return absl::StrCat(path, "/", key);
+  }
+  return absl::StrCat(kQuantizationConfigPaths[0], "/", key);
+}
+
+std::string MethodOf(const Model& model) {
+  return model.config.StringAt(QuantizationPath(model, "quant_method"));
+}
+
+absl::Status Undecodable(const Model& model, const std::string& evidence) {
+  const std::string method = MethodOf(model);
+  return Invalid(
+      "%s is quantized already (%s)%s, in a way that Quantd cannot decode; start from "
+      "the original model",
+      Quote(model.folder), evidence, method.empty() ? "" : " by " + Quote(method));
+}
+
+absl::Status Undecodable(const Model& model, const ModelTensors::value_type& tensor) {
+  return Undecodable(
+      model, absl::StrCat("tensor ", Quote(tensor.first), " is ", ToString(tensor.second.spec)));
+}
+
+// These serve activations and caches that a loader quantizes, and say nothing about a weight.
+bool IsForActivations(absl::string_view name) {
+  static const LazyRE2 leaves = {
+      R"((\w+_)?(input|activation)_(scale|scale_ub|global_scale|zero_point))"
+      R"(|(output|[qkv]|kv|kv_cache|prob)_(scale|zero_point)|kv_cache_offset)"};
+  return RE2::FullMatch(std::string(LeafOf(name)), *leaves);
+}
+
+// Whether a tensor that was not decoded holds codes or scales.
+bool IsQuantized(absl::string_view name, const TensorSpec& spec, bool config_says_so) {
+  const absl::string_view leaf = LeafOf(name);
+  if (leaf == "qweight" || leaf == "weight_packed" || absl::StartsWith(leaf, "weight_scale")) {
+    return true;
+  }
+  if (IsFloatInput(spec.dtype) || spec.dtype == DType::kFloat64) return false;
+  if (leaf == "weight" || IsExpertStack(name, spec)) return true;
+  // Other tools have other names for codes. Float models have integers too: positions and masks.
+  const bool is_buffer = leaf == "bias" || absl::StrContains(leaf, "mask") ||
+                         spec.dtype == DType::kInt64 || spec.dtype == DType::kBool;
+  return config_says_so && spec.rank() >= 2 && !is_buffer;
+}
+
+// The tensors of one quantized weight.
+struct Parts {
+  std::string weight;  // Its name in a float model.
+  ModelTensor codes;
+  ModelTensor scales;
+  bool has_packed_name = false;
+  bool has_tiles_of_config = false;
+  std::vector<std::string> names;
+};
+
+class Decoder {
+ public:
+  Decoder(const Model& model, DType dtype) : model_(model), dtype_(dtype), rest_(model.tensors) {
+    // Schemes of both layouts may fit, and the model's own gives the name.
+    for (const Scheme& scheme : Schemes()) schemes_.push_back(&scheme);
+    std::ranges::stable_partition(schemes_,
+                                  [&](const Scheme* each) { return each->layout == model.layout; });
+    const std::vector<int64_t> tile =
+        model.config.IntegersAt(QuantizationPath(model, "weight_block_size"));
+    if (tile.size() == 2 && tile[0] > 0 && tile[1] > 0) tile_ = {tile[0], tile[1]};
+  }
+
+  absl::StatusOr<SourceTensors> Run() && {
+    for (const auto& tensor : model_.tensors) {
+      if (const std::optional<Parts> parts = PartsWithScales(tensor.first, tensor.second))
+        QUANTD_RETURN_IF_ERROR(Decode(*parts, tensor));
+    }
+    const bool has_codes = !decoded_.empty();
+    const bool config_says_so = absl::c_any_of(
+        kQuantizationConfigPaths, [&](const char* path) { return model_.config.Has(path); });
+    for (const auto& tensor : rest_) {
+      if (has_codes && IsForActivations(tensor.first)) continue;
+      if (IsQuantized(tensor.first, tensor.second.spec, config_says_so))
+        return Undecodable(model_, tensor);
+      decoded_.emplace(tensor.first, SourceTensor(tensor.second));
+    }
+    if (has_codes && !absl::c_linear_search(kDecodedMethods, MethodOf(model_)))
+      return Undecodable(model_, "its weights have scales");
+    return std::move(decoded_);
+  }
+
+ private:
+  const ModelTensor* Find(const std::string& name) const {
+    const auto found = model_.tensors.find(name);
+    return found == model_.tensors.end() ? nullptr : &found->second;
+  }
+
+  // Unset unless `name` is the scales of some codes.
+  std::optional<Parts> PartsWithScales(const std::string& name, const ModelTensor& scales) const {
+    constexpr struct {
+      absl::string_view scales;
+      absl::string_view codes;
+    } kSuffixes[] = {
+        {"_scale", ""}, {"_scale", "_packed"}, {"_scale_inv", ""}, {"_scales", "_blocks"}};
+    for (const auto& suffixes : kSuffixes) {
+      absl::string_view weight = name;
+      if (!absl::ConsumeSuffix(&weight, suffixes.scales)) continue;
+      std::string codes_name = absl::StrCat(weight, suffixes.codes);
+      if (suffixes.codes == "_packed" && !Find(codes_name))
+        codes_name = PackedCodesWithBiases(weight);
+      const ModelTensor* codes = Find(codes_name);
+      if (codes == nullptr || IsFloatInput(codes->spec.dtype)) continue;
+      Parts parts = {.weight = std::string(weight),
+                     .codes = *codes,
+                     .scales = scales,
+                     .has_packed_name = !suffixes.codes.empty(),
+                     .has_tiles_of_config = suffixes.scales == "_scale_inv",
+                     .names = {name, codes_name}};
+      if (Shape& shape = parts.codes.spec.shape; suffixes.codes == "_blocks" && shape.size() == 4) {
+        shape = {shape[0], shape[1], shape[2] * shape[3]};  // A dimension for each block's bytes.
+      }
+      return parts;
+    }
+    return std::nullopt;
+  }
+
+  absl::Status Decode(const Parts& parts, const ModelTensors::value_type& scales) {
+    std::optional<SourceTensor> weight = Match(parts);
+    if (!weight) return Undecodable(model_, scales);
+    for (const std::string& name : parts.names) rest_.erase(name);
+    if (LeafOf(parts.weight) == "weight")
+      QUANTD_RETURN_IF_ERROR(TakeCompanions(ParentOf(parts.weight), *weight));
+    const Block& block = weight->encoding()->scheme.block;
+    // GPT-OSS publishes its MXFP4 experts transposed from its float ones, and vLLM wants its other
+    // quantized experts transposed from a linear layer's.
+    const bool is_transposed = parts.names.back().ends_with("_blocks") ||
+                               (block.columns == 1 && weight->spec().rank() == 2);
+    decoded_.emplace(parts.weight, is_transposed ? weight->Transposed() : *weight);
+    return absl::OkStatus();
+  }
+
+  // Fails for any tensor of the module that changes what the codes mean, such as zero points.
+  absl::Status TakeCompanions(absl::string_view module, const SourceTensor& weight) {
+    const std::string prefix = absl::StrCat(module, ".");
+    for (auto at = rest_.lower_bound(prefix); at != rest_.end() && at->first.starts_with(prefix);) {
+      const auto& [name, tensor] = *at;
+      const absl::string_view leaf = LeafOf(name);
+      if (ParentOf(name) != module || leaf == "bias" || IsForActivations(name)) {
+        ++at;
+        continue;
+      }
+      bool is_harmless = false;
+      if (leaf == "weight_shape") {
+        QUANTD_ASSIGN_OR_RETURN(is_harmless, HoldsShape(tensor, weight.spec().shape));
+      } else if (leaf == "weight_offset") {
+        QUANTD_ASSIGN_OR_RETURN(is_harmless, HoldsZeros(tensor, weight.encoding()->scales));
+      }
+      if (!is_harmless) return Undecodable(model_, *at);
+      at = rest_.erase(at);
+    }
+    return absl::OkStatus();
+  }
+
+  // This tells codes of 4 bits from those of another width in the same words.
+  static absl::StatusOr<bool> HoldsShape(const ModelTensor& tensor, const Shape& shape) {
+    const DType dtype = tensor.spec.dtype;
+    if (tensor.spec.num_elements() != std::ssize(shape)) return false;
+    if (dtype != DType::kInt64 && dtype != DType::kInt32) return false;
+    QUANTD_ASSIGN_OR_RETURN(const Tensor stored, tensor.ReadElements(0, std::ssize(shape)));
+    const std::string bytes(stored.bytes);
+    Shape found(shape.size());
+    for (size_t i = 0; i < found.size(); ++i)
+      std::memcpy(&found[i], bytes.data() + BytesOf(dtype, i), BytesOf(dtype, 1));
+    return found == shape;
+  }
+
+  static absl::StatusOr<bool> HoldsZeros(const ModelTensor& offsets, const ModelTensor& scales) {
+    const int64_t count = offsets.spec.num_elements();
+    if (count > scales.spec.num_elements() || !IsFloatInput(offsets.spec.dtype)) return false;
+    QUANTD_ASSIGN_OR_RETURN(const Tensor values, offsets.ReadElements(0, count));
+    return absl::c_all_of(ToFloats(values), [](float value) { return value == 0; });
+  }
+
+  // A scheme that fits with its usual block comes before one that needs another.
+  std::optional<SourceTensor> Match(const Parts& parts) const {
+    const int rank = parts.codes.spec.rank();
+    if ((rank != 2 && rank != 3) || parts.codes.spec.num_elements() == 0) return std::nullopt;
+    for (const bool is_usual : {true, false}) {
+      for (const Scheme* scheme : schemes_) {
+        if (!HasDTypesOf(*scheme, parts)) continue;
+        ModelTensor codes = parts.codes;
+        codes.spec.dtype = scheme->codes;
+        codes.spec.shape.back() *= BitsOf(scheme->carrier) / BitsOf(scheme->codes);
+        for (const Block& block :
+             is_usual ? std::vector{scheme->block} : OtherBlocks(*scheme, codes.spec, parts)) {
+          if (std::optional<Encoding> encoding = EncodingOf(*scheme, block, codes.spec, parts))
+            return SourceTensor(codes, *std::move(encoding), dtype_);
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool HasDTypesOf(const Scheme& scheme, const Parts& parts) const {
+    if (parts.codes.spec.dtype != scheme.carrier || parts.has_packed_name != scheme.is_packed())
+      return false;
+    if (scheme.extra == Extra::kShape && Find(parts.weight + "_shape") == nullptr) return false;
+    const DType scales = parts.scales.spec.dtype;
+    if (scales == DType::kFloat8E8M0) return true;
+    return scheme.scale == ScaleKind::kExponent ? scales == DType::kUint8 : IsFloatInput(scales);
+  }
+
+  std::vector<Block> OtherBlocks(const Scheme& scheme, const TensorSpec& codes,
+                                 const Parts& parts) const {
+    if (scheme.scale == ScaleKind::kExponent) return {};
+    std::vector<Block> blocks = {{1, Block::kWholeRow}, {Block::kAllRows, Block::kWholeRow}};
+    if (parts.has_tiles_of_config) {
+      blocks.push_back(tile_);
+      return blocks;
+    }
+    const TensorSpec& scales = parts.scales.spec;
+    if (scales.rank() != codes.rank() || scales.num_elements() == 0) return blocks;
+    if (const int64_t groups = ColumnsOf(scales); groups < ColumnsOf(codes)) {
+      if (ColumnsOf(codes) % groups == 0) blocks.push_back({1, ColumnsOf(codes) / groups});
+    } else if (absl::StrContains(parts.weight, "experts")) {
+      blocks.push_back({Block::kAllRows, 1});
+    }
+    return blocks;
+  }
+
+  // Unset unless there is one scale for each block of the codes.
+  std::optional<Encoding> EncodingOf(const Scheme& scheme, const Block& block,
+                                     const TensorSpec& codes, const Parts& parts) const {
+    const bool is_tiled = block.rows > 1;
+    if (is_tiled && parts.has_tiles_of_config && block != tile_) return std::nullopt;
+    Shape expected = codes.shape;
+    expected.end()[-2] = block.rows == Block::kAllRows ? 1 : CeilDiv(RowsOf(codes), block.rows);
+    expected.back() = block.is_whole_row() ? 1 : CeilDiv(ColumnsOf(codes), block.columns);
+    Shape found = parts.scales.spec.shape;
+    if (block.is_whole_row() && found.size() < expected.size()) found.resize(expected.size(), 1);
+    if (found != expected) return std::nullopt;
+
+    const bool is_of_scheme =
+        block.rows == scheme.block.rows && block.is_whole_row() == scheme.block.is_whole_row();
+    Encoding encoding = {is_of_scheme ? std::string(scheme.name) : NameOf(scheme.codes), scheme,
+                         parts.scales};
+    encoding.scheme.block = block;
+    encoding.scales.spec.shape = expected;
+    if (scheme.scale == ScaleKind::kExponent) encoding.scales.spec.dtype = DType::kFloat8E8M0;
+    return encoding;
+  }
+
+  const Model& model_;
+  const DType dtype_;
+  std::vector<const Scheme*> schemes_;
+  Block tile_ = {128, 128};
+  ModelTensors rest_;  // Those that belong to no quantized weight, so far.
+  SourceTensors decoded_;
+};
+
+}  // namespace
+
+absl::StatusOr<SourceTensors> DecodedTensors(const Model& model, DType dtype) {
+  // These models compute something else without their config, even if their weights are floats.
+  if (model.config.Has(QuantizationPath(model, "transform_config/config_groups")))
+    return Undecodable(model, absl::StrCat(kConfigFile, " has a transform_config"));
+  if (MethodOf(model) == "bitnet") return Undecodable(model, "its weights are ternary");
+  return Decoder(model, dtype).Run();
+}
+
+}  // namespace quantd

@@ -1,0 +1,214 @@
+#include "checkpoint/recipe.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "checkpoint/names.h"
+
+namespace quantd {
+namespace {
+
+using enum LoaderFact::Remedy;
+
+int64_t WeightsOf(const Choice& choice) { return choice.layer->weight->spec().num_elements(); }
+
+// The layer as the source names it, and why it stays in float.
+std::string Describe(const Choice& choice) {
+  const Layer& layer = *choice.layer;
+  return absl::StrCat(Quote(layer.experts != nullptr ? layer.experts->module : layer.module), ": ",
+                      choice.reason);
+}
+
+// Applies the facts for one scheme and one set of loaders. Its errors give a cause, and no fix.
+class Chooser {
+ public:
+  Chooser(absl::Span<const Fusion> layers, absl::Span<const std::string> model_types,
+          const Scheme& scheme, const Loaders& loaders)
+      : layers_(layers), scheme_(scheme) {
+    for (RelevantFact& fact : FactsFor(loaders, model_types)) rules_.emplace_back(std::move(fact));
+  }
+
+  absl::StatusOr<Recipe> Run() && {
+    ChooseSchemes();
+    if (const Rule* const rule = FindFault(kDecodeAtLoad).first; rule != nullptr) {
+      // The loader then takes another path, with faults of its own.
+      recipe_.why_decoded_at_load = rule->explanation;
+      ChooseSchemes();
+    }
+    recipe_.splits_float_stacks = FindFault(kSplitStacks).first != nullptr;
+    const auto [rule, choice] = FindFault(kRefuse);
+    // Where float layers are the fault, what kept them in float is the first cause.
+    if (rule == nullptr || rule->fact.if_float) QUANTD_RETURN_IF_ERROR(CheckMostIsQuantized());
+    if (rule != nullptr) {
+      return Invalid("it would not load right, because %s (%s)", rule->explanation,
+                     choice->reason.empty() ? Quote(choice->layer->module) : Describe(*choice));
+    }
+    if (scheme_.quantizes()) QUANTD_RETURN_IF_ERROR(CheckAnyIsQuantized());
+    return std::move(recipe_);
+  }
+
+ private:
+  struct Rule : RelevantFact {
+    explicit Rule(RelevantFact of) : RelevantFact(std::move(of)), modules(fact.modules) {}
+
+    const RE2 modules;
+  };
+
+  bool IsAtFault(const Rule& rule, const Choice& choice) const {
+    const LoaderFact& fact = rule.fact;
+    const Writing writing = {choice.scheme != nullptr ? *choice.scheme : scheme_,
+                             ColumnsOf(choice.layer->weight->spec()),
+                             !recipe_.why_decoded_at_load.empty()};
+    const bool is_split = recipe_.splits_float_stacks && choice.layer->experts != nullptr;
+    const Layer::Kind kind = is_split ? Layer::kExpert : choice.layer->kind;
+    return fact.if_float == (choice.scheme == nullptr) && (fact.kinds & kind) != 0 &&
+           fact.when(writing) && RE2::PartialMatch(choice.layer->module, rule.modules);
+  }
+
+  // The first fact with this remedy that a layer meets, and that layer. Null if there is none.
+  std::pair<const Rule*, const Choice*> FindFault(LoaderFact::Remedy remedy) const {
+    for (const Rule& rule : rules_) {
+      if (rule.fact.remedy != remedy) continue;
+      for (const Choice& choice : recipe_.choices) {
+        if (IsAtFault(rule, choice)) return {&rule, &choice};
+      }
+    }
+    return {};
+  }
+
+  Choice ChooseAlone(const Layer& layer, bool is_fused) const {
+    const auto keep = [&](absl::string_view reason, bool is_for_a_loader = false) {
+      return Choice{&layer, nullptr, std::string(reason), is_for_a_loader};
+    };
+    const TensorSpec& spec = layer.weight->spec();
+    if (!scheme_.quantizes()) return keep("");
+    if (!layer.left_alone.empty()) return keep(layer.left_alone);
+    if (!IsFloatInput(spec.dtype)) return keep(NameOf(spec.dtype));
+    if (layer.kind == Layer::kUnknownStack)
+      return keep("experts in stacks of an arrangement that Quantd does not know", true);
+    Choice quantized = {&layer, &scheme_};
+    for (const Rule& rule : rules_) {
+      if (rule.fact.remedy == kUseInstead && IsAtFault(rule, quantized))
+        quantized = {&layer, FindScheme(rule.fact.instead, "").value(), rule.explanation};
+    }
+    if (const auto reason = WhyNotFit(*quantized.scheme, spec.shape, is_fused))
+      return keep(*reason);
+    for (const Rule& rule : rules_) {
+      if (rule.fact.remedy == kKeepInFloat && IsAtFault(rule, quantized))
+        return keep(rule.explanation, true);
+    }
+    return quantized;
+  }
+
+  void ChooseSchemes() {
+    std::vector<Choice>& choices = recipe_.choices;
+    choices.clear();
+    for (const Fusion& fusion : layers_) {
+      for (const Layer& layer : fusion) choices.push_back(ChooseAlone(layer, fusion.size() > 1));
+      const absl::Span<Choice> members = absl::MakeSpan(choices).last(fusion.size());
+      const auto* const kept = std::ranges::find(members, nullptr, &Choice::scheme);
+      if (kept == members.end()) continue;
+      const std::string reason = absl::StrCat("fused with ", LeafOf(kept->layer->module));
+      for (Choice& member : members) {
+        if (member.scheme != nullptr)
+          member = {member.layer, nullptr, reason, kept->is_for_a_loader};
+      }
+    }
+  }
+
+  // Layers that the user, their names or their shapes keep in float count on neither side.
+  absl::Status CheckMostIsQuantized() const {
+    int64_t quantized = 0;
+    int64_t kept = 0;
+    struct Share {
+      const Choice* example;
+      int64_t weights;
+    };
+    std::map<absl::string_view, Share> by_reason;
+    for (const Choice& choice : recipe_.choices) {
+      if (choice.scheme != nullptr) quantized += WeightsOf(choice);
+      if (!choice.is_for_a_loader) continue;
+      kept += WeightsOf(choice);
+      by_reason.emplace(choice.reason, Share{&choice, 0}).first->second.weights +=
+          WeightsOf(choice);
+    }
+    if (kept <= quantized) return absl::OkStatus();
+    const auto largest = std::ranges::max_element(
+        by_reason, {}, [](const auto& entry) { return entry.second.weights; });
+    return Invalid("%.0f%% of its linear weights would stay in float (%s)",
+                   100.0 * kept / (kept + quantized), Describe(*largest->second.example));
+  }
+
+  absl::Status CheckAnyIsQuantized() const {
+    constexpr size_t kMostExamples = 6;
+    std::set<absl::string_view> reasons;
+    std::vector<std::string> examples;
+    for (const Choice& choice : recipe_.choices) {
+      if (choice.scheme != nullptr) return absl::OkStatus();
+      if (examples.size() < kMostExamples && reasons.insert(choice.reason).second)
+        examples.push_back(Describe(choice));
+    }
+    return Invalid("it has nothing for %s to quantize (%s)", scheme_.name,
+                   examples.empty() ? "no weight is a matrix" : absl::StrJoin(examples, "; "));
+  }
+
+  const absl::Span<const Fusion> layers_;
+  const Scheme& scheme_;
+  std::deque<Rule> rules_;
+  Recipe recipe_;
+};
+
+// Tries each of the usual loaders alone, and then the other schemes.
+std::string FlagsThatWork(absl::Span<const Fusion> layers,
+                          absl::Span<const std::string> model_types, const Scheme& scheme,
+                          const Loaders& loaders) {
+  const auto works = [&](const Scheme& other_scheme, const Loaders& other_loaders) {
+    return Chooser(layers, model_types, other_scheme, other_loaders).Run().ok();
+  };
+  std::vector<std::string> fixes;
+  Loaders candidates = DefaultLoaders(scheme.layout);
+  candidates.insert(loaders.begin(), loaders.end());
+  for (const Loader loader : candidates) {
+    if (works(scheme, {loader}))
+      fixes.push_back(absl::StrCat("write it only --for ", NameOf(loader)));
+  }
+  std::vector<absl::string_view> schemes;
+  for (const Scheme& other : Schemes()) {
+    if (scheme.quantizes() && works(other, loaders)) schemes.push_back(other.name);
+  }
+  if (!schemes.empty())
+    fixes.push_back(absl::StrCat("take --scheme ", absl::StrJoin(schemes, " or ")));
+  if (!fixes.empty()) return absl::StrJoin(fixes, ", or ");
+
+  for (const Fusion& fusion : layers) {
+    const Layer& layer = fusion.front();
+    const bool is_stacked = layer.kind == Layer::kUnknownStack || layer.experts != nullptr;
+    if (!is_stacked || !layer.left_alone.empty() || !scheme.quantizes()) continue;
+    const std::string& module = layer.experts != nullptr ? layer.experts->module : layer.module;
+    return absl::StrCat("add --ignore ", Printable(LeafOf(module)), " to quantize only the rest");
+  }
+  if (!scheme.quantizes()) return "start from the original model";
+  return "use a tool that runs the model's own code, such as llm-compressor";
+}
+
+}  // namespace
+
+absl::StatusOr<Recipe> ChooseRecipe(absl::Span<const Fusion> layers,
+                                    absl::Span<const std::string> model_types, const Scheme& scheme,
+                                    const Loaders& loaders) {
+  absl::StatusOr<Recipe> recipe = Chooser(layers, model_types, scheme, loaders).Run();
+  if (recipe.ok()) return recipe;
+  return Invalid("%s; %s", recipe.status().message(),
+                 FlagsThatWork(layers, model_types, scheme, loaders));
+}
+
+}  // namespace quantd
