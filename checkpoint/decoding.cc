@@ -25,6 +25,9 @@ namespace {
 constexpr absl::string_view kDecodedMethods[] = {"",           "compressed-tensors", "fp8",
                                                  "fbgemm_fp8", "modelopt",           "mxfp4"};
 
+// As transposed experts have their scales.
+constexpr Block kByColumn = {Block::kAllRows, 1};
+
 // What the config says of the model's quantization, at `key`.
 std::string QuantizationPath(const Model& model, absl::string_view key) {
   for (const char* path : kQuantizationConfigPaths) {
@@ -48,6 +51,21 @@ absl::Status Undecodable(const Model& model, const std::string& evidence) {
 absl::Status Undecodable(const Model& model, const ModelTensors::value_type& tensor) {
   return Undecodable(
       model, absl::StrCat("tensor ", Quote(tensor.first), " is ", ToString(tensor.second.spec)));
+}
+
+// The weights that share a weight_scale_inv.
+absl::StatusOr<Block> TileOf(const Model& model) {
+  constexpr int64_t kLargest = 1 << 16;
+  const std::string path = QuantizationPath(model, "weight_block_size");
+  if (!model.config.Has(path)) return Block{128, 128};
+  const std::vector<int64_t> sizes = model.config.IntegersAt(path);
+  if (sizes.size() == 2 && std::min(sizes[0], sizes[1]) > 0 &&
+      std::max(sizes[0], sizes[1]) <= kLargest)
+    return Block{sizes[0], sizes[1]};
+  return Invalid(
+      "weight_block_size in the %s of %s is not two integers from 1 to %d; write it as in [128, "
+      "128]",
+      kConfigFile, Quote(model.folder), kLargest);
 }
 
 // These serve activations and caches that a loader quantizes, and say nothing about a weight.
@@ -84,14 +102,12 @@ struct Parts {
 
 class Decoder {
  public:
-  Decoder(const Model& model, DType dtype) : model_(model), dtype_(dtype), rest_(model.tensors) {
+  Decoder(const Model& model, DType dtype, Block tile)
+      : model_(model), dtype_(dtype), tile_(tile), rest_(model.tensors) {
     // Schemes of both layouts may fit, and the model's own gives the name.
     for (const Scheme& scheme : Schemes()) schemes_.push_back(&scheme);
     std::ranges::stable_partition(schemes_,
                                   [&](const Scheme* each) { return each->layout == model.layout; });
-    const std::vector<int64_t> tile =
-        model.config.IntegersAt(QuantizationPath(model, "weight_block_size"));
-    if (tile.size() == 2 && tile[0] > 0 && tile[1] > 0) tile_ = {tile[0], tile[1]};
   }
 
   absl::StatusOr<SourceTensors> Run() && {
@@ -158,7 +174,7 @@ class Decoder {
     // GPT-OSS publishes its MXFP4 experts transposed from its float ones, and vLLM wants its other
     // quantized experts transposed from a linear layer's.
     const bool is_transposed = parts.names.back().ends_with("_blocks") ||
-                               (block.columns == 1 && weight->spec().rank() == 2);
+                               (block == kByColumn && weight->spec().rank() == 2);
     decoded_.emplace(parts.weight, is_transposed ? weight->Transposed() : *weight);
     return absl::OkStatus();
   }
@@ -246,8 +262,8 @@ class Decoder {
     if (scales.rank() != codes.rank() || scales.num_elements() == 0) return blocks;
     if (const int64_t groups = ColumnsOf(scales); groups < ColumnsOf(codes)) {
       if (ColumnsOf(codes) % groups == 0) blocks.push_back({1, ColumnsOf(codes) / groups});
-    } else if (absl::StrContains(parts.weight, "experts")) {
-      blocks.push_back({Block::kAllRows, 1});
+    } else if (codes.rank() == 3 || Find(BiasesOf(ParentOf(ParentOf(ParentOf(parts.weight)))))) {
+      blocks.push_back(kByColumn);
     }
     return blocks;
   }
@@ -276,8 +292,8 @@ class Decoder {
 
   const Model& model_;
   const DType dtype_;
+  const Block tile_;
   std::vector<const Scheme*> schemes_;
-  Block tile_ = {128, 128};
   ModelTensors rest_;  // Those that belong to no quantized weight, so far.
   SourceTensors decoded_;
 };
@@ -289,7 +305,8 @@ absl::StatusOr<SourceTensors> DecodedTensors(const Model& model, DType dtype) {
   if (model.config.Has(QuantizationPath(model, "transform_config/config_groups")))
     return Undecodable(model, absl::StrCat(kConfigFile, " has a transform_config"));
   if (MethodOf(model) == "bitnet") return Undecodable(model, "its weights are ternary");
-  return Decoder(model, dtype).Run();
+  QUANTD_ASSIGN_OR_RETURN(const Block tile, TileOf(model));
+  return Decoder(model, dtype, tile).Run();
 }
 
 }  // namespace quantd

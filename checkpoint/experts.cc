@@ -45,7 +45,7 @@ std::optional<SplitExperts> Split(const SourceTensors& tensors, const std::strin
     return std::nullopt;
 
   SplitExperts split = {.module = ExpertsOf(down_name), .stacks = {gate_up_name, down_name}};
-  const bool has_biases = HasBiases(tensors, split.module);
+  const bool has_biases = tensors.contains(BiasesOf(split.module));
   const int64_t inner = ColumnsOf(down.spec());
   for (int64_t e = 0; e < count; ++e) {
     const auto add = [&](absl::string_view leaf, SourceTensor weight) {
@@ -81,8 +81,8 @@ std::string ExpertsOf(absl::string_view stack) {
   return std::string(ParentOf(absl::StripSuffix(stack, ".weight")));
 }
 
-bool HasBiases(const SourceTensors& tensors, absl::string_view experts) {
-  return tensors.contains(absl::StrCat(experts, ".gate_up_proj_bias"));
+std::string BiasesOf(absl::string_view experts) {
+  return absl::StrCat(experts, ".gate_up_proj_bias");
 }
 
 std::string PackedCodesWithBiases(absl::string_view weight) {

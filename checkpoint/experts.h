@@ -16,9 +16,9 @@ bool IsExpertStack(absl::string_view name, const TensorSpec& spec);
 // The module of all the experts of a layer, for the name of their stack, as loaders call it.
 std::string ExpertsOf(absl::string_view stack);
 
-// Whether the module `experts` has stacks of biases, as in GPT-OSS. Its gate and up then alternate
-// row by row, so they stay together as gate_up_proj. The biases stay in their stacks.
-bool HasBiases(const SourceTensors& tensors, absl::string_view experts);
+// The stack of biases that the module `experts` has in GPT-OSS. With it, gate and up alternate row
+// by row, so they stay together as gate_up_proj. The biases stay in their stacks.
+std::string BiasesOf(absl::string_view experts);
 
 // Where vLLM looks for the packed codes of such an expert's `weight`.
 std::string PackedCodesWithBiases(absl::string_view weight);

@@ -20,8 +20,9 @@ const Rule kRules[] = {
     {"output head", {"(^|_)heads?$"}},
     {"norm", {"(^|_)(layer)?norm|^ln(_|$)"}},
     {"router", {"router|^(gate|shared_expert_gate|indexer)$"}},
-    // Loaders read these weights directly, or always make them unquantized.
-    {"read as floats by loaders", {"conv|^(dt_proj|x_proj|eh_proj|altup)$"}},
+    // Loaders read these weights directly, or always make them unquantized. ConvBERT is no such
+    // layer.
+    {"read as floats by loaders", {"conv($|[^b])|^(dt_proj|x_proj|eh_proj|altup)$"}},
 };
 
 // The leaves that vLLM or vllm-ascend stack into one matrix.

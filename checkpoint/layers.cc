@@ -110,6 +110,7 @@ absl::StatusOr<std::vector<Fusion>> FindLayers(const SourceTensors& tensors,
     fusion.push_back(std::move(layer));
   }
   std::vector<Fusion> fusions;
+  fusions.reserve(by_key.size());
   for (auto& [key, fusion] : by_key) fusions.push_back(std::move(fusion));
   return fusions;
 }

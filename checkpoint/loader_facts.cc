@@ -1,6 +1,8 @@
 // All that is known about particular loaders and types of model. It is only data.
 //
 // `./dev sweep` checks the facts about transformers, and `./dev loaders` those about the servers.
+// For a type that is not in kCheckedTypes, a fact comes from that version's source or from a
+// sibling model. So do those about compressed-tensors in vllm-ascend.
 #include "checkpoint/loaders.h"
 
 namespace quantd {
@@ -55,18 +57,16 @@ constexpr absl::string_view kLinearExperts = "llama4 llama4_text";
 constexpr absl::string_view kStackOnLoad =
     "afmoe axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2 deepseek_v2 deepseek_v3 "
     "deepseek_v32 dots1 dots3_note dots3_note_text ernie4_5_moe exaone_moe flex_olmo flint "
-    "glm4_moe "
-    "glm4_moe_lite glm4v_moe glm5_next glm5_next_text glm_moe_dsa hunyuan_v1_moe hy_v3 jamba "
-    "kimi_k25 kolibri1 kolibri1_1 laguna longcat_flash mellum mimo_v2_flash minicpm5_moe olmoe "
-    "param2moe qwen2_moe qwen3_5_moe qwen3_5_moe_text qwen3_moe qwen3_next qwen3_omni_moe "
+    "glm4_moe glm4_moe_lite glm4v_moe glm5_next glm5_next_text glm_moe_dsa hunyuan_v1_moe hy_v3 "
+    "jamba kimi_k25 kolibri1 kolibri1_1 laguna longcat_flash mellum mimo_v2_flash minicpm5_moe "
+    "olmoe param2moe qwen2_moe qwen3_5_moe qwen3_5_moe_text qwen3_moe qwen3_next qwen3_omni_moe "
     "qwen3_omni_moe_text qwen3_omni_moe_thinker qwen4_exp_text qwen4_moe_text sarvam_mla "
-    "sarvam_moe "
-    "solar_open unlimited_ocr";
+    "sarvam_moe solar_open";
 
 // The same, from other names, such as w1, w2 and w3.
 constexpr absl::string_view kStackOthersOnLoad =
     "deepseek_v4 kimi_linear lfm2_moe minimax minimax_m2 minimax_m3_vl mistral_large4 "
-    "mistral_large4_text mixtral nemotron_h phimoe";
+    "mistral_large4_text mixtral nemotron_h phimoe unlimited_ocr";
 
 // In stacks that the files must have too.
 constexpr absl::string_view kOnlyStacks =
@@ -161,25 +161,25 @@ constexpr LoaderFact kFacts[] = {
     // transformers: models that touch their weights before the first forward pass decodes them.
     {.checked_on = kTransformers,
      .model_types = {"encoder-decoder"},
+     .other_than = {"fastspeech2_conformer"},
      .when = Quantized,
      .modules = "encoder",
      .remedy = kDecodeAtLoad,
      .why = "generate() runs the encoder before its weights are decoded"},
     {.checked_on = kTransformers,
      .model_types = {"aimv2 align altclip blip chinese_clip clap clip clipseg flava groupvit "
-                     "metaclip_2 owlv2 owlvit siglip siglip2 tipsv2 xclip"},
+                     "metaclip_2 owlv2 owlvit siglip siglip2 vision-text-dual-encoder xclip"},
      .when = Quantized,
      .modules = "text_",
      .remedy = kDecodeAtLoad,
      .why = "get_text_features() runs before the weights are decoded"},
     {.checked_on = kTransformers,
      .model_types =
-         {"aimv2 bit bridgetower chinese_clip_vision_model clip cvt dinov3_vit falcon "
-          "falcon_mamba fastspeech2_conformer fastspeech2_conformer_with_hifigan "
-          "gpt_bigcode ijepa longt5 mamba mamba2 metaclip_2 mgp-str mlcd mlcd_vision_model "
-          "modernbert modernbert-decoder mt5 nanochat pop2piano pvt pvt_v2 recurrent_gemma resnet "
-          "rwkv "
-          "siglip siglip2 switch_transformers t5 umt5 xlstm"},
+         {"aimv2 bit bridgetower chinese_clip_vision_model cvt dinov3_vit falcon falcon_mamba "
+          "fastspeech2_conformer fastspeech2_conformer_with_hifigan gpt_bigcode ijepa longt5 mamba "
+          "mamba2 mgp-str mlcd mlcd_vision_model modernbert modernbert-decoder mt5 nanochat "
+          "pop2piano pvt pvt_v2 recurrent_gemma resnet rwkv siglip siglip2 siglip_vision_model "
+          "switch_transformers t5 timesformer umt5 vitdet xlstm"},
      .when = Packed,
      .remedy = kDecodeAtLoad,
      .why = "the model's code reads a weight that a packed layer lacks"},
@@ -194,21 +194,21 @@ constexpr LoaderFact kFacts[] = {
      .remedy = kDecodeAtLoad,
      .why = "Conv1D layers have no quantized form"},
     {.checked_on = kTransformers,
-     .model_types = {"ergo ibert"},
+     .model_types = {"ergo ibert tipsv2_text_model"},
      .when = Quantized,
      .remedy = kDecodeAtLoad,
      .why = "the model's linear layers are not those that the files suggest"},
 
     // transformers: tensors that it cuts, joins or renames as it loads them.
     {.checked_on = kTransformers,
-     .model_types = {"dinov2 dinov2_with_registers ernie4_5_vl_moe qianfan_ocr"},
+     .model_types = {"dinov2 dinov2_with_registers ernie4_5_vl_moe qianfan_ocr sapiens2 tipsv2 "
+                     "tipsv2_vision_model"},
      .when = Quantized,
      .remedy = kRefuse,
      .why = "this model's weights cannot be rearranged once any is quantized"},
     {.checked_on = kTransformers,
      .model_types = {"bailing_hybrid glm5_next glm5_next_text inkling2 inkling2_loop_text "
-                     "inkling2_text kimi_linear olmo_hybrid "
-                     "ovis2_5 qwen4_exp_text qwen4_moe_text"},
+                     "inkling2_text kimi_linear olmo_hybrid ovis2_5 qwen4_exp_text qwen4_moe_text"},
      .when = NotFp8,
      .remedy = kRefuse,
      .why = "only FP8 schemes keep the float tensors that this model rearranges"},
@@ -224,13 +224,12 @@ constexpr LoaderFact kFacts[] = {
     CutOnLoad("lara_mini", R"(linear_attn\.in_proj$)"),
     CutOnLoad("param2moe sarvam_moe", R"(\.query_key_value$)"),
     CutOnLoad("radio", R"(attn\.qkv$)"),
-    Renamed(
-        "audio-spectrogram-transformer beit deit ijepa pixio segformer swin vit vit_mae vit_msn "
-        "vivit",
-        R"(\.attention\.|\.(intermediate|output)\.dense|mlp\.dense)"),
+    Renamed("audio-spectrogram-transformer beit deit ijepa pixio segformer swin vit vit_mae "
+            "vit_msn vivit",
+            R"(\.attention\.|\.(intermediate|output)\.dense|mlp\.dense)"),
     Renamed("axk2", R"(self_attn\.q_b_proj)"),
     Renamed("bailing_hybrid param2moe sarvam_moe", R"(\.attention\.\w*(proj|dense|value))"),
-    Renamed("cosmos3_edge cosmos3_omni", R"(\.to_|layers\.\d+\.mlp\.(up|down)_proj)"),
+    Renamed("cosmos3_edge cosmos3_omni", R"(^layers\.\d+\.(self_attn\.to_|mlp\.(up|down)_proj))"),
     Renamed("deepseek_v4", R"(attn\.(compressor\.)?w|shared_experts)"),
     Renamed("dory", R"(self_attn\.g_proj)"),
     Renamed("exaone", R"(\.(out_proj|c_fc_\d|c_proj)$)"),
@@ -266,9 +265,13 @@ constexpr LoaderFact kFacts[] = {
     NeverQuantized("mimo_v2", R"(mtp\.layers\..*\.o_proj$)"),
     NeverQuantized("qwen4_exp", R"(\.(input_mix_weight_(down|up)|block_inject_weight)$)"),
     NeverQuantized("step5", R"(\.sparse_indexer_w$)"),
-    NeverQuantized("zamba2", "shared_transformer"),
     {.checked_on = kServers,
-     .model_types = {"zaya"},
+     .model_types = {"zamba2"},
+     .when = Quantized,
+     .remedy = kRefuse,
+     .why = "the shared block's layers have names that the config cannot tell apart"},
+    {.checked_on = kServers,
+     .model_types = {kStackOthersOnLoad, "minimax_m3_vl_text zaya"},
      .when = Quantized,
      .kinds = Layer::kStackedExpert,
      .remedy = kKeepInFloat,
@@ -353,25 +356,60 @@ constexpr FusedLeaves kFusedLeaves[] = {
 
 constexpr CheckedTypes kCheckedTypes[] = {
     {kTransformers,
-     "afmoe apertus apertus1p5_text arcee aria_text axk1 axk2 bailing_hybrid bart beam bert "
-     "bert-generation big_bird bigbird_pegasus biogpt bitnet blenderbot blenderbot-small bloom "
-     "camembert codegen cohere cohere2 cohere2_moe cpmant ctrl cwm data2vec-text deepseek_v3 "
-     "deepseek_v32 deepseek_v4 diffllama doge electra emu3_text_model ergo ernie ernie4_5 "
-     "ernie4_5_moe exaone exaone4 exaone_moe falcon falcon_h1 falcon_mamba flex_olmo flint fuyu "
-     "gemma gemma2 gemma3 gemma3_text gemma4 gemma4_text gemma4_unified gemma4_unified_text git "
-     "glm glm4 glm4_moe glm4_moe_lite glm_moe_dsa got_ocr2 gpt2 gpt_bigcode gpt_neox "
-     "gpt_neox_japanese gpt_oss gptj granite granite_swa granitemoe granitemoe_swa "
-     "granitemoeshared helium hrm_text hy_v3 hy_v4 hyperclovax inkling2_loop_text inkling2_text "
-     "inkling_text internlm3 iquestcoder jais2 jetmoe kimi_linear kolibri1 laguna lara_mini lfm2 "
-     "lfm3 llama llama4_text longcat_flash mamba marian mbart megatron-bert mellum minicpm3 "
-     "minicpm5_moe minimax minimax_m2 minimax_m3_vl_text ministral3 mistral mixtral "
-     "mllama_text_model modernbert-decoder moshi moss_transcribe_diarize mpt mvp nanochat "
-     "nemotron_h olmo olmo2 olmo3 olmo_hybrid olmoe openai-gpt opt param2moe pegasus persimmon "
-     "phi phi3 phi4_multimodal phimoe plbart prophetnet qwen2 qwen2_moe qwen3 qwen3_5_moe_text "
-     "qwen3_5_text qwen3_moe qwen3_next qwen4_moe_text qwen4_text rembert roberta "
-     "roberta-prelayernorm roc_bert roformer rwkv sarvam_mla sarvam_moe seed_oss smollm3 "
-     "solar_open stablelm starcoder2 trocr vaultgemma whisper xglm xlm xlm-roberta "
-     "xlm-roberta-xl xlstm youtu zamba2 zaya"},
+     "afmoe aimv2 aimv2_vision_model albert altclip apertus apertus1p5_text arcee aria aria_text "
+     "audioflamingo3 axk1 axk2 aya_vision bailing_hybrid bamba bart beam beit bert "
+     "bert-generation big_bird bigbird_pegasus biogpt bit bitnet blenderbot blenderbot-small "
+     "blip bloom bridgetower camembert canine chameleon chinese_clip chinese_clip_vision_model "
+     "clip clip_text_model clip_vision_model clipseg codegen cohere cohere2 cohere2_moe "
+     "cohere2_vision convbert convnext convnextv2 cosmos3_edge cosmos3_edge_text cosmos3_omni "
+     "cpmant ctrl cvt cwm data2vec-audio data2vec-text data2vec-vision deberta deberta-v2 "
+     "deepseek_v2 deepseek_v3 deepseek_v32 deepseek_v4 deepseek_vl deepseek_vl_hybrid deit "
+     "diffllama dinov2 dinov2_with_registers dinov3_convnext dinov3_vit distilbert doge "
+     "donut-swin dory dots1 dots3_note_text dpr dpt electra embedding_gemma2_text "
+     "emu3_text_model encoder-decoder ergo ernie ernie4_5 ernie4_5_moe ernie4_5_vl_moe esm esmc "
+     "eurobert evolla exaone exaone4 exaone4_5 exaone_moe falcon falcon_h1 falcon_mamba "
+     "fastspeech2_conformer fastspeech2_conformer_with_hifigan flaubert flex_olmo flint fnet "
+     "focalnet fsmt funnel fuyu gemma gemma2 gemma3 gemma3_text gemma3n_text gemma4 gemma4_text "
+     "gemma4_unified gemma4_unified_text git glm glm4 glm46v glm4_moe glm4_moe_lite glm4v "
+     "glm4v_moe glm4v_moe_text glm4v_text glm5_next glm5_next_text glm_moe_dsa glm_ocr "
+     "glm_ocr_text glmasr glmasr_encoder glmga glpn got_ocr2 gpt-sw3 gpt2 gpt_bigcode gpt_neo "
+     "gpt_neox gpt_neox_japanese gpt_oss gptj gradium_phonon_tts granite granite_docling "
+     "granite_docling_text granite_docling_vision granite_speech granite_speech_plus granite_swa "
+     "granitemoe granitemoe_swa granitemoehybrid granitemoeshared groupvit gte helium hgnet_v2 "
+     "higgs_audio_v2 hrm_text hubert hunyuan_v1_dense hunyuan_v1_moe hy_v3 hy_v4 hy_v4_vl "
+     "hy_v4_vl_text hyperclovax hyperclovax_vision_v2 ibert idefics2 idefics3 idefics3_vision "
+     "ijepa imagegpt inkling2 inkling2_loop inkling2_loop_text inkling2_text inkling_text "
+     "internlm3 internvl iquestcoder jais2 jamba jetmoe jina_embeddings_v3 kimi_k25 kimi_linear "
+     "kolibri1 kolibri1_1 kosmos-2.5 laguna lara_mini layoutlm led levit lfm2 lfm2_moe lfm2_vl "
+     "lfm3 lfm3_vl lighton_ocr llama llama4 llama4_text llava llava_next llava_next_video "
+     "llava_onevision llava_onevision1_5 longcat_flash longformer longt5 luke m2m_100 mamba "
+     "mamba2 marian markuplm maskformer-swin mbart megatron-bert mellum metaclip_2 mgp-str "
+     "mimo_v2_flash minicpm3 minicpm5_moe minicpm_ocr minicpmv4_6 minicpmv4_7 minimax minimax_m2 "
+     "minimax_m3_vl minimax_m3_vl_text ministral ministral3 mistral mistral3 mistral4 "
+     "mistral_large4 mistral_large4_text mixtral mlcd_vision_model mllama mllama_text_model "
+     "mobilebert mobilenet_v1 mobilenet_v2 modernbert modernbert-decoder molmo2 molmo2_text "
+     "molmo3_text moonshine moshi moss_transcribe_diarize moss_transcribe_diarize_audio mpnet "
+     "mpt mra mt5 muse_glimmer muse_glimmer_text muse_spark_text musicflamingo mvp nanochat "
+     "nemotron nemotron_h nllb-moe nomic_bert nystromformer olmo olmo2 olmo3 olmo_hybrid olmoe "
+     "omniasr openai-gpt openai_privacy_filter opt ovis2 ovis2_5 owlv2 owlvit paddleocr_vl "
+     "param2moe pegasus pegasus_x persimmon phi phi3 phi4_multimodal phimoe pixio pixtral plbart "
+     "pocket_tts poolformer pop2piano pp_chart2table pp_formulanet pp_lcnet pp_ocrv6_small_rec "
+     "pp_ocrv6_tiny_rec prophetnet pvt pvt_v2 qianfan_ocr qwen2 qwen2_5_omni_thinker qwen2_5_vl "
+     "qwen2_5_vl_text qwen2_audio qwen2_audio_encoder qwen2_moe qwen2_vl qwen2_vl_text qwen3 "
+     "qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_asr qwen3_moe qwen3_next "
+     "qwen3_omni_moe_thinker qwen3_vl qwen3_vl_moe qwen3_vl_moe_text qwen3_vl_text qwen4 "
+     "qwen4_exp qwen4_exp_text qwen4_moe qwen4_moe_text qwen4_text radio recurrent_gemma "
+     "reformer regnet rembert resnet roberta roberta-prelayernorm roc_bert roformer rwkv sam "
+     "sam2_vision_model sam3_lite_text_text_model sam3_vision_model sam3_vit_model sam_hq "
+     "sam_hq_vision_model sam_vision_model sarvam_mla sarvam_moe seamless_m4t seamless_m4t_v2 "
+     "seed_oss segformer sew sew-d siglip siglip_vision_model smollm3 smolvlm smolvlm_vision "
+     "solar_open speech_to_text speecht5 splinter squeezebert stablelm starcoder2 swiftformer "
+     "swin swinv2 switch_transformers t5 t5gemma t5gemma2 tapas timesformer tipsv2 "
+     "tipsv2_text_model tipsv2_vision_model trocr ultrabert umt5 unispeech unispeech-sat "
+     "unlimited_ocr vaultgemma video_llama_3 video_llava videomae vilt vipllava "
+     "vision-text-dual-encoder visual_bert vit vit_mae vit_msn vitdet vivit voxtral "
+     "voxtral_encoder voxtral_realtime_encoder wav2vec2 wav2vec2-conformer wavlm whisper xclip "
+     "xglm xlm xlm-roberta xlm-roberta-xl xlnet xlstm xmod yoso youtu zamba zamba2 zaya"},
     {kVllm,
      "apertus arcee bloom cohere cohere2 cohere2_moe cwm deepseek_v3 ernie4_5 exaone exaone4 "
      "exaone_moe falcon_h1 flex_olmo gemma gemma2 gemma3_text gemma4_text glm glm4 gpt_bigcode "

@@ -48,9 +48,10 @@ using ModelTypes = std::array<absl::string_view, 2>;
 struct LoaderFact {
   enum class Remedy {
     kKeepInFloat,
-    kUseInstead,    // The layers get the scheme `instead`.
-    kDecodeAtLoad,  // The config gets "dequantize": true.
-    kSplitStacks,   // Even experts that stay in float are stored one by one.
+    kUseInstead,  // The layers get the scheme `instead`.
+    // The config gets "dequantize": true. All layers but experts are then decoded by one scheme.
+    kDecodeAtLoad,
+    kSplitStacks,  // Even experts that stay in float are stored one by one.
     kRefuse,
   };
 

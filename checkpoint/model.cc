@@ -151,6 +151,7 @@ absl::StatusOr<Tensor> ModelTensor::ReadWindow(int64_t matrix, Span rows, Span c
 
 std::vector<std::string> Model::ShardNames() const {
   std::vector<std::string> names;
+  names.reserve(shards.size());
   for (const Shard& shard : shards) names.push_back(shard.name);
   return names;
 }

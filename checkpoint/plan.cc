@@ -53,7 +53,7 @@ Step Quantized(const Layer& layer, const Scheme& scheme, const std::string& reas
                .outputs = StoredTensors(scheme, layer.module, layer.weight->spec()),
                .reason = reason,
                .scheme = &scheme};
-  if (!HasBiases(tensors, ParentOf(ParentOf(layer.module)))) return step;
+  if (!tensors.contains(BiasesOf(ParentOf(ParentOf(layer.module))))) return step;
   // vLLM has a loader for GPT-OSS's experts alone, which transposes those that are not packed.
   if (scheme.is_packed()) {
     step.outputs[kCodes].name = PackedCodesWithBiases(layer.name);

@@ -60,7 +60,7 @@ UNSET = {"head_dim": WIDTH // 2, "num_key_value_heads": 2, "num_experts_per_tok"
 
 # What the rules above cannot guess, by the type of a config or of one within it.
 HYBRID = ["mamba", "attention"]
-INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 128}
+INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": WIDTH}
 SETTINGS: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
     "chameleon": {"vocabulary_map": {"<image>": 3}},
@@ -85,7 +85,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]]},
     "granitemoehybrid": {"num_hidden_layers": 2, "layer_types": HYBRID},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "kolibri1_1": {"index_num_heads": 4},
+    "kolibri1_1": {"index_num_heads": 1},
     "lfm2_moe": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
     "mamba2": {"hidden_size": WIDTH, "num_heads": 8},
     "mimo_v2_flash": {"num_attention_heads": 4},
@@ -98,6 +98,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "attn_layer_period": 2,
         "attn_layer_offset": 0,
         "layers_block_type": None,
+        "attention_hidden_size": None,
+        "attention_head_dim": None,
     },
 }
 

@@ -1,5 +1,6 @@
 """Quantizes one architecture in several ways, and judges what transformers makes of each."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -32,6 +33,8 @@ class Outcome:
 
 
 def error_of(found: Any, expected: Any) -> float:
+    if found.shape != expected.shape:  # As when a model of speech predicts another length.
+        return torch.inf
     error = (found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30)
     return float(error.nan_to_num(torch.inf))
 
@@ -93,14 +96,25 @@ class Subject:
 
     def outcomes(self) -> Iterator[Outcome]:
         for scheme in SCHEMES:
-            yield self.attempt(scheme, "source", scheme)
+            outcome = self.attempt(scheme, "source", scheme)
+            if outcome.verdict == RIGHT and outcome.dequantize and not self.why_not_generated:
+                self.check_needs_dequantize(outcome)
+            yield outcome
+        if "stacks" in outcome.detail:  # The rest must load beside experts that stay in float.
+            advice = re.search(r"add --ignore (\S+)", outcome.detail)
+            pattern = advice[1] if advice else "experts"
+            yield self.attempt(f"without {pattern}", "source", "FP8_DYNAMIC", "--ignore", pattern)
         with safe_open(self.folder / "source" / "model.safetensors", "pt") as file:
             stored = {within_block(name) for name in file.keys()}  # noqa: SIM118
         loaded = {within_block(name): each.dim() for name, each in self.weights.items()}
         # A layer that the user keeps in float must be known under its new name too.
         renamed = {within_block(name) for name in self.quantized} - loaded.keys()
-        for name in sorted(each for each in renamed if not re.search(r"experts\.\d", each)):
-            module = name.removesuffix(".weight")
+        kinds = {
+            re.split(r"\b\d+\.", each)[-1]
+            for each in renamed
+            if not re.search(r"experts\.\d", each)
+        }
+        for module in sorted(each.removesuffix(".weight") for each in kinds):
             yield self.attempt(f"without {module}", "source", "FP8_DYNAMIC", "--ignore", module)
         if any(loaded[name] == 3 and "experts" in name for name in loaded.keys() - stored):
             self.model.save_pretrained(self.folder / "stacked", save_original_format=False)
@@ -145,6 +159,16 @@ class Subject:
             assert (
                 error < output_tolerance or self.error_beyond_rounding(folder, weights, name) < 0.02
             ), f"{name} is off by {error:.2f}"
+
+    def check_needs_dequantize(self, outcome: Outcome) -> None:
+        """The key has a price, so the model must fail without it."""
+        folder = self.folder / f"{outcome.trial} quantized"
+        config = json.loads((folder / "config.json").read_text())
+        del config["quantization_config"]["dequantize"]
+        (folder / "config.json").write_text(json.dumps(config))
+        with contextlib.suppress(Exception):
+            self.check(folder, *TOLERANCES[outcome.trial])
+            outcome.verdict, outcome.detail = WRONG, "it is right without dequantize too"
 
     def error_beyond_rounding(self, folder: Path, weights: dict[str, Any], name: str) -> float:
         """Some random models magnify any rounding. Here both models round the same things."""

@@ -533,6 +533,7 @@ TEST_F(CheckpointTest, RefusesModelsByTheNameAtFault) {
        R"({"quantization_config": {"quant_method": "aqlm"}})",
        "already (tensor 'l.1.codes' is int32[1, 1]) by 'aqlm'"},
       {{kLayer}, R"({"quantization_config": {"quant_method": "bitnet"}})", "are ternary"},
+      {{kLayer}, R"({"quantization_config": {"weight_block_size": [0, 1]}})", "not two integers"},
       {{kLayer, {"l.0.up.lora_A.default.weight"}}, "{}", "a LoRA that was never merged"},
       {{kLayer, {"l.1.weight", {1, 1}, {0}, "I32"}}, "{}", "already (tensor 'l.1.weight' is int32"},
       {{kLayer, {"l.1.weight_scale_inv"}}, "{}", "already (tensor 'l.1.weight_scale_inv'"},
