@@ -218,7 +218,8 @@ def check_ascend_values(scheme, weight, codes, scales):
 @pytest.mark.parametrize("scheme", ["W8A8_DYNAMIC", "W8A8_MXFP8", "W4A4_MXFP4"])
 @pytest.mark.parametrize("shard_size", ["1GB", "300KB"])
 def test_modelslim_layout(quantize, scheme, shard_size):
-    # 96 columns make an odd number of MX blocks.
+    # 96 columns make an odd number of MX blocks, which vllm-ascend cannot take in MXFP4.
+    unfit = "shared_expert.down_proj" if scheme == "W4A4_MXFP4" else ()
     settings = {"shared_expert_intermediate_size": 96, "tie_word_embeddings": True, **EXPERTS}
     folder = quantize(generate("qwen2_moe", **settings), scheme, max_shard_size=shard_size)
     source = {}
@@ -233,7 +234,7 @@ def test_modelslim_layout(quantize, scheme, shard_size):
     labels |= {f"model.layers.{layer}.mlp.experts.weight": scheme for layer in range(2)}
     for name, tensor in source.items():
         module, leaf = name.rsplit(".", 1)
-        if module.endswith("_proj") and leaf == "weight":
+        if module.endswith("_proj") and not module.endswith(unfit) and leaf == "weight":
             for parameter, spec in ascend_parameters(scheme, *tensor.shape).items():
                 specs[f"{module}.{parameter}"], labels[f"{module}.{parameter}"] = spec, scheme
             check_ascend_values(scheme, tensor.float(), stored[name], stored[f"{name}_scale"])

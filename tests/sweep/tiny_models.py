@@ -101,6 +101,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "attention_hidden_size": None,
         "attention_head_dim": None,
     },
+    "zamba2": {"num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"]},
 }
 
 
