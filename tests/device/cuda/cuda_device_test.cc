@@ -92,7 +92,8 @@ TEST(CudaDevice, ServesManyCallersAtOnce) {
 }
 
 TEST(CudaDeviceFault, LackOfMemoryPassesWithoutAReset) {
-  const auto gpu = OpenFirstGpu({.lanes = 1}).value();
+  // Under a sanitizer, the stand-in takes longer over this row than a GPU is usually given.
+  const auto gpu = OpenFirstGpu({.lanes = 1, .timeout = std::chrono::hours(1)}).value();
   Row row(64 * kMiB);
   {
     size_t free = 0;
