@@ -1,5 +1,7 @@
 #include "device/computation.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "device/launch.h"
 
@@ -13,13 +15,24 @@ Slicing Spans(DType dtype, int64_t elements) {
   return Slicing::Grouped(dtype, kSpanElements, CeilDiv(elements, kSpanElements), elements);
 }
 
-Slicing Bands(DType dtype, const BlockGrid& grid) {
+Slicing Blocks(DType dtype, const BlockGrid& grid) {
+  if (grid.in_pairs)
+    return Slicing::Grouped(dtype, 2 * grid.block_columns, grid.units_per_band(), grid.columns);
   return Slicing::Grouped(dtype, grid.block_rows * grid.columns, grid.bands_per_batch(),
                           grid.rows * grid.columns);
 }
 
-Slicing Pairs(DType dtype, const MxGrid& grid) {
-  return Slicing::Grouped(dtype, MxGrid::kPair, grid.pairs_per_row(), grid.columns);
+// The scales and any zero points follow the tensor on the given `side`.
+Partition Blockwise(DType x, DType y, const BlockScales& scales, auto Partition::* side) {
+  const BlockGrid& grid = scales.grid;
+  Partition partition = {grid.batches * grid.bands_per_batch() * grid.units_per_band(),
+                         {Blocks(x, grid)},
+                         {Blocks(y, grid)},
+                         grid.in_pairs ? 0 : kScratchBytesPerBlock * grid.blocks_per_band};
+  (partition.*side).push_back(Slicing::Even(scales.dtype, grid.blocks_per_unit()));
+  if (scales.zero_points)
+    (partition.*side).push_back(Slicing::Even(*scales.zero_points, grid.blocks_per_unit()));
+  return partition;
 }
 
 Partition Elementwise(DType x, DType y, int64_t elements) {
@@ -31,7 +44,26 @@ std::string Named(const char* what, const C& c) {
   return absl::StrCat(what, " ", NameOf(FormatDType(c.x)), " to ", NameOf(FormatDType(c.y)));
 }
 
+const char* GlobalScaleOf(const BlockScales& scales) {
+  return scales.global_scale == 1 ? "" : ", a global scale";
+}
+
 }  // namespace
+
+BlockGrid BlockGrid::Rows(int64_t rows, int64_t columns) {
+  return {.rows = rows,
+          .columns = columns,
+          .block_columns = std::max<int64_t>(columns, 1),
+          .blocks_per_band = 1};
+}
+
+BlockGrid BlockGrid::Mx(int64_t rows, int64_t columns) {
+  return {.rows = rows,
+          .columns = columns,
+          .block_columns = kMxBlock,
+          .blocks_per_band = 2 * CeilDiv(columns, kMxPair),
+          .in_pairs = true};
+}
 
 Partition PartitionOf(const Quantize& c) {
   if (!c.nz) return Elementwise(c.x, c.y, c.elements);
@@ -60,32 +92,11 @@ Partition PartitionOf(const FlatQuant& c) {
 }
 
 Partition PartitionOf(const BlockQuantize& c) {
-  return {c.grid.batches * c.grid.bands_per_batch(),
-          {Bands(c.x, c.grid)},
-          {Bands(c.y, c.grid), Slicing::Even(c.scale, c.grid.blocks_per_band)},
-          kScratchBytesPerBlock * c.grid.blocks_per_band};
+  return Blockwise(c.x, c.y, c.scales, &Partition::outputs);
 }
 
 Partition PartitionOf(const BlockDequantize& c) {
-  Partition partition = {c.grid.batches * c.grid.bands_per_batch(),
-                         {Bands(c.x, c.grid), Slicing::Even(c.scales, c.grid.blocks_per_band)},
-                         {Bands(c.y, c.grid)},
-                         kScratchBytesPerBlock * c.grid.blocks_per_band};
-  if (c.zero_points)
-    partition.inputs.push_back(Slicing::Even(*c.zero_points, c.grid.blocks_per_band));
-  return partition;
-}
-
-Partition PartitionOf(const MxQuantize& c) {
-  return {c.grid.rows * c.grid.pairs_per_row(),
-          {Pairs(c.x, c.grid)},
-          {Pairs(c.y, c.grid), Slicing::Even(DType::kFloat8E8M0, 2)}};
-}
-
-Partition PartitionOf(const MxDequantize& c) {
-  return {c.grid.rows * c.grid.pairs_per_row(),
-          {Pairs(c.x, c.grid), Slicing::Even(DType::kFloat8E8M0, 2)},
-          {Pairs(c.y, c.grid)}};
+  return Blockwise(c.x, c.y, c.scales, &Partition::inputs);
 }
 
 std::string KindOf(const Quantize& c) {
@@ -102,13 +113,19 @@ std::string KindOf(const PackScales& c) {
 std::string KindOf(const FlatQuant& c) { return Named("FlatQuant", c); }
 
 std::string KindOf(const BlockQuantize& c) {
-  return absl::StrCat(Named(c.grid.is_by_rows() ? "quantize rows of" : "quantize blocks of", c),
-                      ", ", NameOf(c.scale), " scales");
+  const BlockScales& scales = c.scales;
+  if (scales.is_mx()) return Named("quantize MX blocks of", c);
+  return absl::StrCat(
+      Named(scales.grid.is_by_rows() ? "quantize rows of" : "quantize blocks of", c), ", ",
+      NameOf(scales.dtype), " scales", scales.zero_points ? ", zero points" : "",
+      GlobalScaleOf(scales));
 }
 
-std::string KindOf(const BlockDequantize& c) { return Named("dequantize blocks of", c); }
+std::string KindOf(const BlockDequantize& c) {
+  return Named(c.scales.is_mx() ? "dequantize MX blocks of" : "dequantize blocks of", c) +
+         GlobalScaleOf(c.scales);
+}
+
 std::string KindOf(const ChannelDequantize& c) { return Named("dequantize", c); }
-std::string KindOf(const MxQuantize& c) { return Named("quantize MX blocks of", c); }
-std::string KindOf(const MxDequantize& c) { return Named("dequantize MX blocks of", c); }
 
 }  // namespace quantd

@@ -50,6 +50,7 @@ struct Quantize {
   Rounding rounding = Rounding::kNearest;
   ChannelScales channels;
   std::optional<NzShape> nz;
+  bool squared = false;  // The scales are the squares of those that the caller gave.
 };
 
 // y = x in another dtype. Slices x; writes y. The unit is a span.
@@ -69,17 +70,9 @@ struct PackScales {
   std::vector<float> offsets;  // None, or one for each element.
 };
 
-// Rows of microscaling blocks. The unit is a pair of blocks, cut short at the end of each row; it
-// always has two scale codes.
-struct MxGrid {
-  static constexpr int64_t kBlock = 32;
-  static constexpr int64_t kPair = 2 * kBlock;
-
-  int64_t rows = 0;
-  int64_t columns = 0;
-
-  int64_t pairs_per_row() const { return CeilDiv(columns, kPair); }
-};
+// A microscaling (MX) block, and the two of them whose scales are stored side by side.
+inline constexpr int64_t kMxBlock = 32;
+inline constexpr int64_t kMxPair = 2 * kMxBlock;
 
 // Quantizes left @ x[k] @ right for each token k. Slices x; writes y and scale. The unit is a
 // token.
@@ -99,43 +92,70 @@ struct FlatQuant {
   std::vector<float> right;
 
   int64_t scale_bytes_per_token() const {
-    return y == DType::kFloat4E2M1 ? 2 * CeilDiv(rows * columns, MxGrid::kPair) : sizeof(float);
+    return y == DType::kFloat4E2M1 ? 2 * CeilDiv(rows * columns, kMxPair) : sizeof(float);
   }
 };
 
-// Cuts each of `batches` matrices into blocks, ragged at the edges, with one scale to a block.
-// The unit is a band: one row of blocks.
+// Cuts each of `batches` matrices into blocks, ragged at the edges, with one scale to a block. A
+// band is one row of blocks, and is the unit unless the blocks are `in_pairs`.
 struct BlockGrid {
+  // One block for each row.
+  static BlockGrid Rows(int64_t rows, int64_t columns);
+  // MX blocks along each row.
+  static BlockGrid Mx(int64_t rows, int64_t columns);
+
   int64_t batches = 1;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t block_rows = 1;       // At least 1, and at most `rows` unless that is 0.
-  int64_t block_columns = 1;    // Likewise.
-  int64_t blocks_per_band = 0;  // CeilDiv(columns, block_columns), but an empty row may count as 1.
+  int64_t block_columns = 1;    // Likewise, except in pairs.
+  int64_t blocks_per_band = 0;  // CeilDiv(columns, block_columns), and any empty block at the end.
+  // The unit is two blocks of a row. A row with an odd number of them ends in an empty one.
+  bool in_pairs = false;
 
   // Whether each block is a whole row.
   bool is_by_rows() const { return block_rows == 1 && blocks_per_band == 1; }
   int64_t bands_per_batch() const { return CeilDiv(rows, block_rows); }
+  int64_t units_per_band() const { return in_pairs ? blocks_per_band / 2 : 1; }
+  int64_t blocks_per_unit() const { return in_pairs ? 2 : blocks_per_band; }
 };
 
-// Scales each block by its largest magnitude. Slices x; writes y and scale.
+// The one description of block quantization: a code stands for
+//
+//   (code - zero_point) * (scale / global_scale)
+//
+// with the scale and the zero point of its block. Rows, tiles, MX and NVFP4 are all values of it.
+// The scales' dtype picks their rule, in scale_rules-inl.h.
+struct BlockScales {
+  static BlockScales Mx(int64_t rows, int64_t columns) {
+    return {BlockGrid::Mx(rows, columns), DType::kFloat8E8M0};
+  }
+
+  BlockGrid grid;
+  DType dtype = DType::kFloat32;
+  std::optional<DType> zero_points;
+  // Moves a whole tensor's scales into the range of a narrow dtype.
+  float global_scale = 1;
+
+  bool is_mx() const { return dtype == DType::kFloat8E8M0; }
+};
+
+// Scales each block by its largest magnitude, or with zero points by its range. Slices x; writes y,
+// the scales and any zero points, which are int8.
 struct BlockQuantize {
   DType x = DType::kFloat32;
   DType y = DType::kInt8;
-  DType scale = DType::kFloat32;
-  BlockGrid grid;
-  float dst_type_max = 0;  // Positive.
+  BlockScales scales;
+  float dst_type_max = 0;  // What that maps to. Positive, but for MX 0 selects the OCP rule.
   float scale_floor = 0;
   std::vector<float> smooth_scales;  // None, or a factor for each column.
 };
 
-// y = (x - zero_point) * scale. Slices x, the scales and any zero points; writes y.
+// Undoes that. Slices x, the scales and any zero points; writes y.
 struct BlockDequantize {
   DType x = DType::kInt8;
   DType y = DType::kFloat32;
-  DType scales = DType::kFloat32;
-  std::optional<DType> zero_points;
-  BlockGrid grid;
+  BlockScales scales;
 };
 
 // y = (x - zero_point) * scale. Slices x; writes y. The unit is a span.
@@ -144,21 +164,6 @@ struct ChannelDequantize {
   DType y = DType::kFloat32;
   int64_t elements = 0;
   ChannelScales channels;
-};
-
-// Scales each block by a power of two. Slices x; writes y and scale.
-struct MxQuantize {
-  DType x = DType::kFloat32;
-  DType y = DType::kFloat4E2M1;
-  MxGrid grid;
-  float dst_type_max = 0;  // 0 selects the OCP rule.
-};
-
-// y = x * scale. Slices x and the scales; writes y.
-struct MxDequantize {
-  DType x = DType::kFloat4E2M1;
-  DType y = DType::kFloat32;
-  MxGrid grid;
 };
 
 struct Partition;
@@ -170,8 +175,6 @@ Partition PartitionOf(const FlatQuant& c);
 Partition PartitionOf(const BlockQuantize& c);
 Partition PartitionOf(const BlockDequantize& c);
 Partition PartitionOf(const ChannelDequantize& c);
-Partition PartitionOf(const MxQuantize& c);
-Partition PartitionOf(const MxDequantize& c);
 
 std::string KindOf(const Quantize& c);
 std::string KindOf(const Convert& c);
@@ -180,7 +183,5 @@ std::string KindOf(const FlatQuant& c);
 std::string KindOf(const BlockQuantize& c);
 std::string KindOf(const BlockDequantize& c);
 std::string KindOf(const ChannelDequantize& c);
-std::string KindOf(const MxQuantize& c);
-std::string KindOf(const MxDequantize& c);
 
 }  // namespace quantd

@@ -65,4 +65,12 @@ absl::StatusOr<Devices> OpenDevices(absl::Span<const std::string> kinds, int cpu
   return devices;
 }
 
+absl::StatusOr<std::unique_ptr<Stream>> OpenCudaStream([[maybe_unused]] CudaStreamOptions options) {
+#ifdef QUANTD_CUDA
+  return OnCudaStream(std::move(options));
+#else
+  return absl::UnimplementedError("this program was built without QUANTD_CUDA");
+#endif
+}
+
 }  // namespace quantd

@@ -55,9 +55,8 @@ struct Partition {
 
 // Holds a description of work, of any type C for which these two are defined:
 //
-//   Partition PartitionOf(const C&)  depends on the shapes alone, so that the resident values may
-//   be
-//                                    filled in later
+//   Partition PartitionOf(const C&)  depends on the shapes alone, so that the resident values
+//                                    may be filled in later
 //   std::string KindOf(const C&)     names what a device may get wrong on its own: the dtypes and
 //                                    the mode, as in "quantize bfloat16 to int8, dividing"
 class Computation {

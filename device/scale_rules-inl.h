@@ -3,13 +3,16 @@
 //
 // An amax is the largest of some MagnitudeBits, seen as a float, so it is NaN if any value is.
 
-// The code of a block's scale in `Scale`, a float input format.
+// The code of a block's scale in `Scale`, a float input format or Float8E4M3. With zero points, the
+// width of the block's range stands in for its amax.
 template <class Scale>
-QUANTD_LANE_FN Words BlockScaleCode(Floats amax, float dst_type_max, float scale_floor) {
+QUANTD_LANE_FN Words BlockScaleCode(Floats amax, float dst_type_max, float scale_floor,
+                                    float global_scale = 1) {
   const auto finite = Less(AsWords(amax), Splat(kInfinityBits));
   const Floats smallest =
       Select(Less(Splat(0U), AsWords(amax)), Splat(Scale::kSmallest), Splat(0.0F));
-  const Floats quotient = Select(finite, amax, Splat(0.0F)) / Splat(dst_type_max);
+  const Floats quotient =
+      Select(finite, amax, Splat(0.0F)) / Splat(dst_type_max) * Splat(global_scale);
   const Floats scale = Min(Max(Max(quotient, Splat(scale_floor)), smallest), Splat(Scale::kMax));
   return Cast<false>(Scale{}, Select(finite, scale, amax));
 }

@@ -1,6 +1,8 @@
 #include "ops/blocks.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/status_macros.h"
@@ -25,16 +27,12 @@ absl::StatusOr<int64_t> BlockSize(const Arguments& arguments, absl::string_view 
 
 }  // namespace
 
-absl::StatusOr<Blocks<BlockGrid>> RowBlocks(const Shape& x) {
+absl::StatusOr<Blocks> RowBlocks(const Shape& x) {
   QUANTD_ASSIGN_OR_RETURN(const Shape rows, LeadingDimensions(x, 1));
-  const BlockGrid grid = {.rows = NumElements(rows),
-                          .columns = x.back(),
-                          .block_columns = std::max<int64_t>(x.back(), 1),
-                          .blocks_per_band = 1};
-  return Blocks<BlockGrid>{grid, rows};
+  return Blocks{BlockGrid::Rows(NumElements(rows), x.back()), rows};
 }
 
-absl::StatusOr<Blocks<BlockGrid>> TileBlocks(const Shape& x, const Arguments& arguments) {
+absl::StatusOr<Blocks> TileBlocks(const Shape& x, const Arguments& arguments) {
   QUANTD_ASSIGN_OR_RETURN(Shape shape, LeadingDimensions(x, 2));
   BlockGrid grid = {.batches = NumElements(shape), .rows = x[x.size() - 2], .columns = x.back()};
   QUANTD_ASSIGN_OR_RETURN(grid.block_rows,
@@ -43,17 +41,23 @@ absl::StatusOr<Blocks<BlockGrid>> TileBlocks(const Shape& x, const Arguments& ar
                                                         kDefaultBlockColumns, grid.columns));
   grid.blocks_per_band = CeilDiv(grid.columns, grid.block_columns);
   shape.insert(shape.end(), {grid.bands_per_batch(), grid.blocks_per_band});
-  return Blocks<BlockGrid>{grid, shape};
+  return Blocks{grid, shape};
 }
 
-absl::StatusOr<Blocks<MxGrid>> MxBlocks(const Shape& x) {
+absl::StatusOr<Blocks> MxBlocks(const Shape& x) {
   QUANTD_ASSIGN_OR_RETURN(Shape shape, LeadingDimensions(x, 1));
-  const MxGrid grid = {.rows = NumElements(shape), .columns = x.back()};
-  shape.insert(shape.end(), {grid.pairs_per_row(), 2});
-  return Blocks<MxGrid>{grid, shape};
+  const BlockGrid grid = BlockGrid::Mx(NumElements(shape), x.back());
+  shape.insert(shape.end(), {grid.units_per_band(), 2});
+  return Blocks{grid, shape};
 }
 
-OpSchema WithDynamicArguments(OpSchema schema) {
+std::vector<AttributeSchema> BlockSizeAttributes() {
+  return {{"row_block_size", "the rows in a block", AttributeType::kInt, kDefaultBlockRows},
+          {"col_block_size", "the columns in a block", AttributeType::kInt, kDefaultBlockColumns}};
+}
+
+OpSchema WithDynamicArguments(OpSchema schema, std::vector<DType> codes,
+                              std::vector<DType> scales) {
   schema.inputs.insert(schema.inputs.begin(), {"x", "the tensor to quantize", FloatInputDTypes()});
   schema.attributes.insert(
       schema.attributes.begin(),
@@ -61,34 +65,49 @@ OpSchema WithDynamicArguments(OpSchema schema) {
         .help = "y's dtype",
         .type = AttributeType::kDType,
         .default_value = "int8",
-        .dtypes = SymmetricDTypes()},
-       {"dst_type_max",
-        "what the largest magnitude is scaled to; 0 means the dtype's largest value",
-        AttributeType::kFloat, 0.0},
+        .dtypes = std::move(codes)},
        {.name = "scale_dtype",
         .help = "scale's dtype; x is divided by the scale as rounded to it",
         .type = AttributeType::kDType,
         .default_value = "float32",
-        .dtypes = FloatInputDTypes()},
+        .dtypes = std::move(scales)},
        {"scale_floor", "the least that a scale may be", AttributeType::kFloat, 0.0}});
   schema.not_offered.push_back({"min_scale", "scale_floor sets a lower bound on the scale"});
   return schema;
 }
 
-absl::StatusOr<Plan> PlanDynamic(const Arguments& arguments, const Blocks<BlockGrid>& blocks) {
-  const TensorSpec& x = arguments.Input("x");
-  BlockQuantize quantize = {.x = x.dtype,
-                            .y = arguments.Get<DType>("dtype"),
-                            .scale = arguments.Get<DType>("scale_dtype"),
-                            .grid = blocks.grid,
-                            .scale_floor = arguments.Get<float>("scale_floor")};
+absl::StatusOr<BlockQuantize> DynamicOf(const Arguments& arguments, const Blocks& blocks) {
+  const auto floor = arguments.Get<float>("scale_floor");
+  if (floor < 0) return Invalid("scale_floor is %g; give 0 or more", floor);
+  return BlockQuantize{.x = arguments.Input("x").dtype,
+                       .y = arguments.Get<DType>("dtype"),
+                       .scales = {blocks.grid, arguments.Get<DType>("scale_dtype")},
+                       .scale_floor = floor};
+}
+
+AttributeSchema DstTypeMaxAttribute() {
+  return {"dst_type_max",
+          "what the largest magnitude is scaled to; 0 means the dtype's largest value",
+          AttributeType::kFloat, 0.0};
+}
+
+absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Blocks& blocks) {
+  QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, DynamicOf(arguments, blocks));
   QUANTD_ASSIGN_OR_RETURN(quantize.dst_type_max, DstTypeMax(arguments));
   if (quantize.dst_type_max == 0) quantize.dst_type_max = LargestValue(quantize.y);
-  if (quantize.scale_floor < 0)
-    return Invalid("scale_floor is %g; give 0 or more", quantize.scale_floor);
-  return Plan{.outputs = {{quantize.y, x.shape}, {quantize.scale, blocks.scale_shape}},
-              .sliced_inputs = {"x"},
-              .launch = MakeLaunch(quantize)};
+  return quantize;
+}
+
+Plan PlanOf(const BlockQuantize& quantize, const Shape& x, const Shape& scales) {
+  Plan plan = {{{quantize.y, x}, {quantize.scales.dtype, scales}}, {"x"}, MakeLaunch(quantize)};
+  if (quantize.scales.zero_points) plan.outputs.push_back({*quantize.scales.zero_points, scales});
+  return plan;
+}
+
+absl::StatusOr<float> GlobalScale(const Arguments& arguments) {
+  const auto value = arguments.Get<float>("global_scale");
+  if (value >= std::numeric_limits<float>::min()) return value;
+  return Invalid("global_scale is %g; give a positive number of at least 2^-126", value);
 }
 
 }  // namespace quantd

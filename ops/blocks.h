@@ -10,20 +10,33 @@ namespace quantd {
 inline constexpr int64_t kDefaultBlockRows = 1;
 inline constexpr int64_t kDefaultBlockColumns = 128;
 
-template <class Grid>
 struct Blocks {
-  Grid grid;
+  BlockGrid grid;
   Shape scale_shape;
 };
 
 // One block for each row.
-absl::StatusOr<Blocks<BlockGrid>> RowBlocks(const Shape& x);
+absl::StatusOr<Blocks> RowBlocks(const Shape& x);
 // Blocks of row_block_size by col_block_size.
-absl::StatusOr<Blocks<BlockGrid>> TileBlocks(const Shape& x, const Arguments& arguments);
-absl::StatusOr<Blocks<MxGrid>> MxBlocks(const Shape& x);
+absl::StatusOr<Blocks> TileBlocks(const Shape& x, const Arguments& arguments);
+absl::StatusOr<Blocks> MxBlocks(const Shape& x);
 
-// Completes a schema with what dynamic_quant and dynamic_block_quant share.
-OpSchema WithDynamicArguments(OpSchema schema);
-absl::StatusOr<Plan> PlanDynamic(const Arguments& arguments, const Blocks<BlockGrid>& blocks);
+// The attributes that TileBlocks reads.
+std::vector<AttributeSchema> BlockSizeAttributes();
+
+// Completes a schema with x, the given dtypes for y and for its scales, and scale_floor.
+OpSchema WithDynamicArguments(OpSchema schema, std::vector<DType> codes, std::vector<DType> scales);
+// The computation for those arguments. Its dst_type_max is left to the caller.
+absl::StatusOr<BlockQuantize> DynamicOf(const Arguments& arguments, const Blocks& blocks);
+
+// For blocks that are scaled by their largest magnitudes: one more attribute, and DynamicOf with
+// it.
+AttributeSchema DstTypeMaxAttribute();
+absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Blocks& blocks);
+
+// With the shapes of x and of its scales.
+Plan PlanOf(const BlockQuantize& quantize, const Shape& x, const Shape& scales);
+
+absl::StatusOr<float> GlobalScale(const Arguments& arguments);
 
 }  // namespace quantd

@@ -25,6 +25,11 @@ struct Pending {
   std::optional<absl::Status> outcome;
 };
 
+// An input's place among the sliced ones, or their number if it is resident.
+size_t PlaceOf(const Plan& plan, absl::string_view input) {
+  return std::ranges::find(plan.sliced_inputs, input) - plan.sliced_inputs.begin();
+}
+
 absl::Status RunSlab(Placement& placement, Slab slab, absl::FunctionRef<bool()> go_on) {
   const auto pending = std::make_shared<Pending>();
   slab.abandoned = {pending, &pending->abandoned};
@@ -52,7 +57,7 @@ absl::Status Run(DevicePool& pool, const Request& request, const Plan& plan,
   Residents residents;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& [name, spec] = request.inputs[i];
-    const size_t place = std::ranges::find(plan.sliced_inputs, name) - plan.sliced_inputs.begin();
+    const size_t place = PlaceOf(plan, name);
     absl::Cord bytes = Borrow(inputs[i], spec.num_bytes());
     if (place < slab.inputs.size()) {
       slab.inputs[place] = std::move(bytes);
@@ -81,7 +86,41 @@ absl::Status Run(DevicePool& pool, const Request& request, const Plan& plan,
   return absl::OkStatus();
 }
 
+absl::Status Enqueue(Stream& stream, const Request& request, const PlannedRequest& planned,
+                     absl::Span<const StreamInput> inputs, absl::Span<void* const> outputs) {
+  const Plan& plan = planned.plan;
+  if (!plan.reductions.empty()) return NoKernelFor(plan.launch.computation);
+  StreamOperands operands = {.outputs = {outputs.begin(), outputs.end()}};
+  operands.inputs.resize(plan.sliced_inputs.size());
+  Residents residents;
+  for (const InputSchema& input : planned.schema->inputs) {
+    const size_t i =
+        std::ranges::find(request.inputs, input.name, &NamedSpec::name) - request.inputs.begin();
+    const size_t place = PlaceOf(plan, input.name);
+    if (place < operands.inputs.size()) {
+      operands.inputs[place] = inputs[i].on_device;
+    } else if (i == inputs.size()) {
+      operands.residents.emplace_back();
+    } else {
+      const auto& [name, spec] = request.inputs[i];
+      operands.residents.push_back({inputs[i].on_device, spec.dtype, spec.num_elements()});
+      // Zeros pass every check, and give the computation its sizes.
+      residents[name] = {spec, inputs[i].on_host != nullptr
+                                   ? Borrow(inputs[i].on_host, spec.num_bytes())
+                                   : absl::Cord(std::string(spec.num_bytes(), '\0'))};
+    }
+  }
+  Launch launch = plan.launch;
+  if (plan.bind) QUANTD_RETURN_IF_ERROR(plan.bind(residents, launch.computation));
+  return launch.partition.units == 0 ? absl::OkStatus() : stream.Enqueue(launch, operands);
+}
+
 }  // namespace
+
+absl::Status EnqueueInPlace(Stream& stream, const Request& request, const PlannedRequest& planned,
+                            absl::Span<const StreamInput> inputs, absl::Span<void* const> outputs) {
+  return WithContext(planned.schema->name, Enqueue(stream, request, planned, inputs, outputs));
+}
 
 absl::Status RunInPlace(DevicePool& pool, const Request& request, const PlannedRequest& planned,
                         absl::Span<const void* const> inputs, absl::Span<void* const> outputs,

@@ -58,4 +58,11 @@ absl::StatusOr<DType> ParseDType(absl::string_view name) {
   return Invalid("%s is not a dtype; %s", Quote(name), SuggestName(bare, names));
 }
 
+absl::StatusOr<NamedSpec> ParseSpec(const std::string& name, absl::string_view dtype,
+                                    absl::Span<const int64_t> shape) {
+  const absl::StatusOr<DType> parsed = ParseDType(dtype);
+  if (!parsed.ok()) return WithContext("the dtype of " + Quote(name), parsed.status());
+  return NamedSpec{name, {*parsed, Shape(shape.begin(), shape.end())}};
+}
+
 }  // namespace quantd

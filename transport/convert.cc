@@ -1,6 +1,7 @@
 #include "transport/convert.h"
 
 #include "base/errors.h"
+#include "base/status_macros.h"
 #include "base/text.h"
 #include "tensor/parse_dtype.h"
 
@@ -26,9 +27,8 @@ absl::StatusOr<std::vector<NamedSpec>> FromProto(
   std::vector<NamedSpec> specs;
   specs.reserve(tensors.size());
   for (const v1::TensorSpec& tensor : tensors) {
-    const absl::StatusOr<DType> dtype = ParseDType(tensor.dtype());
-    if (!dtype.ok()) return WithContext("the dtype of " + Quote(tensor.name()), dtype.status());
-    specs.push_back({tensor.name(), {*dtype, Shape(tensor.shape().begin(), tensor.shape().end())}});
+    QUANTD_ASSIGN_OR_RETURN(specs.emplace_back(),
+                            ParseSpec(tensor.name(), tensor.dtype(), tensor.shape()));
   }
   return specs;
 }

@@ -8,39 +8,40 @@
 
 namespace quantd::cpu {
 
-// Quantizes blocks by their own largest magnitudes, a few at a time, so that each is still in cache
-// when it is read for the second time.
+// Quantizes blocks by their own values, a few at a time, so that each is still in cache when it is
+// read for the second time.
 class BlockEncoder {
  public:
-  // The rule of dynamic_quant and dynamic_block_quant.
-  static BlockEncoder Dynamic(const BlockQuantize& quantize);
-  // The rule of dynamic_mx_quant.
-  static BlockEncoder Mx(DType x, DType y, float dst_type_max);
+  // Of the grid, only the width of a block matters.
+  explicit BlockEncoder(const BlockQuantize& quantize);
+
+  struct Outputs {
+    uint8_t* y = nullptr;
+    uint8_t* scales = nullptr;
+    uint8_t* zero_points = nullptr;
+  };
 
   // Encodes a band of `rows` x `columns`, whose blocks span all its rows.
-  void Encode(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y, uint8_t* scales,
+  void Encode(const uint8_t* x, int64_t rows, int64_t columns, Outputs outputs,
               Access access = {}) const;
 
   // Encodes a row that is one block, after multiplying it by `factors`.
-  void EncodeProducts(const uint8_t* x, const float* factors, uint8_t* y, uint8_t* scale,
-                      Access access) const;
+  void EncodeProducts(const uint8_t* x, const float* factors, Outputs outputs, Access access) const;
 
-  // Encodes a row, or its start, into MX pairs: a spare scale code is 0.
-  void EncodePairs(const uint8_t* x, int64_t count, uint8_t* y, uint8_t* scales,
-                   Access access = {}) const;
+  // The outputs from the given element and block on.
+  Outputs Skip(Outputs outputs, int64_t elements, int64_t blocks) const;
 
  private:
-  BlockEncoder(DType x, DType y, DType scale, int64_t block, float limit, float floor);
-
-  void EncodeAtOnce(const Matrix& x, uint8_t* y, uint8_t* scales, Access access) const;
+  void EncodeAtOnce(const Matrix& x, Outputs outputs, Access access) const;
 
   DType x_;
   DType y_;
   DType scale_;
   int64_t block_;
-  float limit_;
-  float floor_;
+  bool in_pairs_;
+  ScaleRule rule_;
   AmaxFn amax_;
+  RangeFn range_;
   ProductAmaxFn product_amax_;
   ScaleFn choose_;
   Pipeline pipeline_;

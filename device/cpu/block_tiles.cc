@@ -1,5 +1,7 @@
 // The loops that find each block's scale and spread it over the block.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "device/cpu/prefetch.h"
 #include "device/cpu/tile.h"
@@ -210,6 +212,37 @@ void Amax(const Matrix& given, int64_t block, float* amax) {
   }
 }
 
+// As signed integers, the greatest bits are those of the largest positive float, and as unsigned
+// ones those of the largest negative one. A NaN outranks the others of its sign.
+template <class In>
+void Range(const Matrix& x, int64_t block, float* depth, float* width) {
+  for (int64_t first = 0; first < x.columns; first += block) {
+    const int64_t count = std::min(block, x.columns - first);
+    auto highest = hn::Zero(kInts);
+    Words lowest = Splat(kSignBit);
+    for (int64_t row = 0; row < x.rows; ++row) {
+      const uint8_t* codes = x.bytes + OffsetOf<In::kBits>(row * x.stride + first);
+      uint8_t padded[OffsetOf<In::kBits>(kLanes)] = {};
+      if (count < kVector) {
+        std::copy_n(codes, OffsetOf<In::kBits>(count), padded);
+        codes = padded;
+      }
+      for (int64_t i = 0; i < count; i += kVector) {
+        // The last vector may overlap the one before it.
+        const Words bits =
+            AsWords(LoadValues<In>(codes, std::max<int64_t>(std::min(i, count - kVector), 0)));
+        highest = Max(highest, hn::BitCast(kInts, bits));
+        lowest = Max(lowest, bits);
+      }
+    }
+    const auto high = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, highest)));
+    const float low = std::abs(hn::GetLane(AsFloats(hn::MaxOfLanes(kWords, lowest))));
+    const bool is_finite = std::isfinite(high) && std::isfinite(low);
+    *depth++ = low;
+    *width++ = is_finite ? std::min(high + low, Float32::kMax) : high + low;
+  }
+}
+
 template <class In>
 float AmaxOfProducts(const uint8_t* x, const float* factors, int64_t count) {
   constexpr auto kCount = static_cast<int64_t>(kStep);
@@ -232,26 +265,27 @@ float AmaxOfProducts(const uint8_t* x, const float* factors, int64_t count) {
 }
 
 template <class Scale>
-HWY_INLINE Words ChooseVector(float* amax, float limit, [[maybe_unused]] float floor) {
+HWY_INLINE Words ChooseVector(float* amax, ScaleRule rule) {
   if constexpr (std::is_same_v<Scale, Float8E8M0>) {
-    const Words code = MxScaleCode(hn::LoadU(kFloats, amax), limit);
+    const Words code = MxScaleCode(hn::LoadU(kFloats, amax), rule.limit);
     hn::StoreU(MxMultiplier(code), kFloats, amax);
     return code;
   } else {
-    const Words code = BlockScaleCode<Scale>(hn::LoadU(kFloats, amax), limit, floor);
-    hn::StoreU(Decode(Scale{}, code), kFloats, amax);
+    const Words code =
+        BlockScaleCode<Scale>(hn::LoadU(kFloats, amax), rule.limit, rule.floor, rule.global_scale);
+    hn::StoreU(Decode(Scale{}, code) / Splat(rule.global_scale), kFloats, amax);
     return code;
   }
 }
 
 template <class Scale>
-void Choose(float* amax, size_t count, float limit, float floor, uint8_t* codes) {
+void Choose(float* amax, size_t count, ScaleRule rule, uint8_t* codes) {
   std::fill(amax + count, amax + RoundUp(count, kStep), 0.0F);
   for (size_t i = 0; i < count; i += kStep) {
-    StoreCodes<Scale::kBits>(ChooseVector<Scale>(amax + i, limit, floor),
-                             ChooseVector<Scale>(amax + i + kLanes, limit, floor),
-                             ChooseVector<Scale>(amax + i + 2 * kLanes, limit, floor),
-                             ChooseVector<Scale>(amax + i + 3 * kLanes, limit, floor),
+    StoreCodes<Scale::kBits>(ChooseVector<Scale>(amax + i, rule),
+                             ChooseVector<Scale>(amax + i + kLanes, rule),
+                             ChooseVector<Scale>(amax + i + 2 * kLanes, rule),
+                             ChooseVector<Scale>(amax + i + 3 * kLanes, rule),
                              {codes + i * Scale::kBits / 8, /*bypass_cache=*/false});
   }
 }
@@ -262,13 +296,17 @@ AmaxFn PickAmax(DType x) {
   return WithFormat(FloatInputFormats{}, x, []<class In>(In) -> AmaxFn { return Amax<In>; });
 }
 
+RangeFn PickRange(DType x) {
+  return WithFormat(FloatInputFormats{}, x, []<class In>(In) -> RangeFn { return Range<In>; });
+}
+
 ProductAmaxFn PickProductAmax(DType x) {
   return WithFormat(FloatInputFormats{}, x,
                     []<class In>(In) -> ProductAmaxFn { return AmaxOfProducts<In>; });
 }
 
 ScaleFn PickChoose(DType scale) {
-  return WithFormat(FloatInputFormats{} + FormatList<Float8E8M0>{}, scale,
+  return WithFormat(FloatInputFormats{} + FormatList<Float8E8M0, Float8E4M3>{}, scale,
                     []<class Scale>(Scale) -> ScaleFn { return Choose<Scale>; });
 }
 
@@ -281,11 +319,13 @@ namespace quantd::cpu {
 
 HWY_EXPORT(PickFill);
 HWY_EXPORT(PickAmax);
+HWY_EXPORT(PickRange);
 HWY_EXPORT(PickProductAmax);
 HWY_EXPORT(PickChoose);
 
 FillFn FillRuns() { return HWY_DYNAMIC_DISPATCH(PickFill)(); }
 AmaxFn BlockAmax(DType x) { return HWY_DYNAMIC_DISPATCH(PickAmax)(x); }
+RangeFn BlockRange(DType x) { return HWY_DYNAMIC_DISPATCH(PickRange)(x); }
 ProductAmaxFn ProductAmax(DType x) { return HWY_DYNAMIC_DISPATCH(PickProductAmax)(x); }
 ScaleFn ChooseScales(DType scale) { return HWY_DYNAMIC_DISPATCH(PickChoose)(scale); }
 

@@ -23,7 +23,7 @@ struct Work {
   int64_t first_unit = 0;
   int64_t num_units = 0;
   absl::InlinedVector<const uint8_t*, 3> inputs;
-  absl::InlinedVector<uint8_t*, 2> outputs;
+  absl::InlinedVector<uint8_t*, 3> outputs;
   Access access;  // For the first output.
 };
 

@@ -87,13 +87,24 @@ struct Matrix {
 using AmaxFn = void (*)(const Matrix& x, int64_t block, float* amax);
 AmaxFn BlockAmax(DType x);
 
+// Writes how far each such block reaches below zero, and the width of its range with zero in it.
+using RangeFn = void (*)(const Matrix& x, int64_t block, float* depth, float* width);
+RangeFn BlockRange(DType x);
+
 // The amax of the products of `count` elements and their factors.
 using ProductAmaxFn = float (*)(const uint8_t* x, const float* factors, int64_t count);
 ProductAmaxFn ProductAmax(DType x);
 
+// The arguments of BlockScaleCode, or with `limit` alone those of MxScaleCode.
+struct ScaleRule {
+  float limit = 0;
+  float floor = 0;
+  float global_scale = 1;
+};
+
 // Turns each amax into the code of its scale, and replaces it with the operand that quantizes its
 // block. Both arrays are padded to kTileMultiple.
-using ScaleFn = void (*)(float* amax, size_t count, float limit, float floor, uint8_t* codes);
+using ScaleFn = void (*)(float* amax, size_t count, ScaleRule rule, uint8_t* codes);
 // For the MX rule, `scale` is float8_e8m0 and the operand is a multiplier; otherwise a divisor.
 ScaleFn ChooseScales(DType scale);
 

@@ -8,5 +8,5 @@ target_include_directories(quantd_cuda_kernels PRIVATE
   $<TARGET_PROPERTY:quantd_tensor,INTERFACE_INCLUDE_DIRECTORIES>)
 
 quantd_library(quantd_cuda
-  SOURCES cuda_device.cc enqueue.cc gpu.cc lane.cc residents.cc routing.cc
+  SOURCES cuda_device.cc cuda_stream.cc enqueue.cc gpu.cc lane.cc residents.cc routing.cc
   LINKS quantd_cuda_kernels quantd_device)

@@ -21,9 +21,6 @@ namespace quantd {
 namespace cuda {
 namespace {
 
-// The kernels use cp.async and bfloat16 tensor cores.
-constexpr int kOldestComputeCapability = 8;
-
 // Lets the padding between a part's arrays travel in the same copy.
 constexpr int64_t kStagingSlack = 4 * kKiB;
 

@@ -24,16 +24,14 @@ int64_t TransformedBytes(const FlatQuant& c, int64_t tokens) {
   return RoundUp(BytesOf(TransformedType(c), tokens * c.rows * c.columns), kArrayAlignment);
 }
 
-int64_t ScratchOf(const BlockQuantize& c, int64_t bands) {
-  return FloatBytes(bands * c.grid.blocks_per_band);
+int64_t ScratchOf(const BlockQuantize& c, int64_t units) {
+  return FloatBytes(units * c.scales.grid.blocks_per_unit());
 }
-
-int64_t ScratchOf(const MxQuantize& /*c*/, int64_t pairs) { return FloatBytes(2 * pairs); }
 
 int64_t ScratchOf(const FlatQuant& c, int64_t tokens) {
   if (FusedTiling(c)) return 0;
   return TransformedBytes(c, tokens) +
-         FloatBytes(tokens * 2 * CeilDiv(c.rows * c.columns, MxGrid::kPair));
+         FloatBytes(tokens * 2 * CeilDiv(c.rows * c.columns, kMxPair));
 }
 
 int64_t ScratchOf(const auto& /*computation*/, int64_t /*units*/) { return 0; }
@@ -81,32 +79,21 @@ class Enqueuer {
 
   cudaError_t operator()(const BlockQuantize& c) const {
     Operands operands = OperandsOf(c);
-    operands.scales = {slab_.outputs[1], c.scale};
+    operands.scales = {slab_.outputs[1], c.scales.dtype};
     operands.smooth_scales = Floats(0);
-    return QuantizeBlocks(operands, c.grid, slab_.first_unit, slab_.num_units,
-                          {ScaleRule::Kind::kBlock, c.dst_type_max, c.scale_floor}, slab_.scratch);
-  }
-
-  cudaError_t operator()(const MxQuantize& c) const {
-    Operands operands = OperandsOf(c);
-    operands.scales = {slab_.outputs[1], DType::kFloat8E8M0};
-    return QuantizeMx(operands, c.grid, slab_.first_unit, slab_.num_units,
-                      MxRule(c.y, c.dst_type_max), slab_.scratch);
+    const ScaleRule rule = c.scales.is_mx()
+                               ? MxRule(c.y, c.dst_type_max)
+                               : ScaleRule{ScaleRule::Kind::kBlock, c.dst_type_max, c.scale_floor};
+    return QuantizeBlocks(operands, c.scales.grid, slab_.first_unit, slab_.num_units, rule,
+                          slab_.scratch);
   }
 
   cudaError_t operator()(const ChannelDequantize& c) const { return Dequantize(WithChannels(c)); }
 
   cudaError_t operator()(const BlockDequantize& c) const {
     Operands operands = OperandsOf(c);
-    operands.scales = {slab_.inputs[1], c.scales};
-    if (c.zero_points) operands.zero_points = {slab_.inputs[2], *c.zero_points};
-    operands.map = MapOf(c, slab_.first_unit);
-    return Dequantize(operands);
-  }
-
-  cudaError_t operator()(const MxDequantize& c) const {
-    Operands operands = OperandsOf(c);
-    operands.scales = {slab_.inputs[1], DType::kFloat8E8M0};
+    operands.scales = {slab_.inputs[1], c.scales.dtype};
+    if (c.scales.zero_points) operands.zero_points = {slab_.inputs[2], *c.scales.zero_points};
     operands.map = MapOf(c, slab_.first_unit);
     return Dequantize(operands);
   }
@@ -171,29 +158,21 @@ class Enqueuer {
     return QuantizeGiven(operands, mx ? Scaling::kMultiply : Scaling::kDivide, Rounding::kNearest);
   }
 
-  cudaError_t QuantizeBlocks(Operands operands, const BlockGrid& grid, int64_t first_band,
-                             int64_t bands, ScaleRule rule, uint8_t* scratch) const {
-    operands.map = ScaleMap::ForBlocks(grid, first_band);
-    const int64_t blocks = bands * grid.blocks_per_band;
+  cudaError_t QuantizeBlocks(Operands operands, const BlockGrid& grid, int64_t first_unit,
+                             int64_t units, ScaleRule rule, uint8_t* scratch) const {
+    operands.map = ScaleMap::ForBlocks(grid, first_unit);
+    const int64_t blocks = units * grid.blocks_per_unit();
     if (tuned_ && HasOnePassKernel(grid, operands.y.dtype)) {
-      return QuantizeBlocksTiled(operands, Teams(grid), blocks, rule, stream_);
+      if (!grid.in_pairs) return QuantizeBlocksTiled(operands, Teams(grid), blocks, rule, stream_);
+      if (grid.columns % kMxPair != 0) {
+        QUANTD_CUDA_TRY(cudaMemsetAsync(operands.scales.data, 0, blocks, stream_));
+      }
+      return QuantizeMxTiled(operands, rule.parameter, stream_);
     }
     if (tuned_ && HasRowKernel(grid, operands.y.dtype)) {
       return QuantizeRowsTiled(operands, grid.columns, rule, stream_);
     }
     return QuantizeInSteps(operands, blocks, rule, scratch);
-  }
-
-  cudaError_t QuantizeMx(Operands operands, const MxGrid& grid, int64_t first_pair, int64_t pairs,
-                         ScaleRule rule, uint8_t* scratch) const {
-    operands.map = ScaleMap::ForMx(grid, first_pair);
-    if (!tuned_ || !HasOnePassKernel(grid, operands.y.dtype)) {
-      return QuantizeInSteps(operands, 2 * pairs, rule, scratch);
-    }
-    if (grid.columns % MxGrid::kPair != 0) {
-      QUANTD_CUDA_TRY(cudaMemsetAsync(operands.scales.data, 0, 2 * pairs, stream_));
-    }
-    return QuantizeMxTiled(operands, rule.parameter, stream_);
   }
 
   // FlatQuant on the slab's first `tokens` tokens.
@@ -221,13 +200,8 @@ class Enqueuer {
     flat.y = rows.x;
     QUANTD_CUDA_TRY(TransformGeneral(flat, stream_));
     uint8_t* scratch = slab_.scratch + TransformedBytes(c, tokens);
-    if (mx) {
-      const MxGrid grid = {tokens, width};
-      return QuantizeMx(rows, grid, 0, tokens * grid.pairs_per_row(), rule, scratch);
-    }
-    const BlockGrid grid = {
-        .rows = tokens, .columns = width, .block_columns = width, .blocks_per_band = 1};
-    return QuantizeBlocks(rows, grid, 0, tokens, rule, scratch);
+    const BlockGrid grid = mx ? BlockGrid::Mx(tokens, width) : BlockGrid::Rows(tokens, width);
+    return QuantizeBlocks(rows, grid, 0, tokens * grid.units_per_band(), rule, scratch);
   }
 
   const Partition& partition_;

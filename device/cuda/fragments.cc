@@ -1,36 +1,18 @@
 #include "device/cuda/fragments.h"
 
 #include "base/math.h"
-#include "device/cuda/indexing.h"
 
 namespace quantd::cuda {
 namespace {
 
-// Cuts a square operand of `steps` x `steps` tiles into fragments, a column of tiles at a time.
-template <class ElementAt>
-std::vector<Fragment> Pack(DType dtype, int steps, const ElementAt& element_at) {
-  const auto code_at = [&](int row, int column) {
-    const float value = element_at(row, column);
-    return dtype == DType::kFloat16 ? scalar::Cast<false>(Float16{}, value)
-                                    : scalar::Cast<false>(BFloat16{}, value);
+std::vector<Fragment> Pack(const std::vector<float>& matrix, DType dtype, Packing packing) {
+  const auto code_of = [&](uint32_t element) {
+    return dtype == DType::kFloat16 ? scalar::Cast<false>(Float16{}, matrix[element])
+                                    : scalar::Cast<false>(BFloat16{}, matrix[element]);
   };
-  std::vector<Fragment> fragments;
-  fragments.reserve(size_t{kWarpThreads} * steps * steps);
-  for (int tile = 0; tile < steps * steps; ++tile) {
-    for (int lane = 0; lane < static_cast<int>(kWarpThreads); ++lane) {
-      Fragment& fragment = fragments.emplace_back();
-      for (int word = 0; word < 4; ++word) {
-        const int row = tile % steps * kStep + lane / 4 + word % 2 * 8;
-        const int column = tile / steps * kStep + lane % 4 * 2 + word / 2 * 8;
-        fragment.words[word] = code_at(row, column) | code_at(row, column + 1) << 16;
-      }
-    }
-  }
+  std::vector<Fragment> fragments(packing.fragments());
+  for (uint32_t i = 0; i < fragments.size(); ++i) fragments[i] = packing.FragmentAt(i, code_of);
   return fragments;
-}
-
-float PaddedElement(const std::vector<float>& matrix, int64_t size, int64_t row, int64_t column) {
-  return row < size && column < size ? matrix[row * size + column] : 0;
 }
 
 }  // namespace
@@ -54,18 +36,22 @@ FlatTiling TilingOf(const FlatQuant& flat) {
                  static_cast<int>(CeilDiv(flat.columns, kStripColumns))});
 }
 
+Packing Packing::OfLeft(const FlatQuant& flat, FlatTiling tiling) {
+  return {static_cast<uint32_t>(flat.rows), static_cast<uint32_t>(tiling.steps)};
+}
+
+Packing Packing::OfRight(const FlatQuant& flat, FlatTiling tiling) {
+  return {static_cast<uint32_t>(flat.columns),
+          static_cast<uint32_t>(tiling.strips * kStripColumns / kStep), true};
+}
+
 std::vector<Fragment> PackLeft(const FlatQuant& flat, FlatTiling tiling) {
-  return Pack(flat.x, tiling.steps, [&](int row, int column) {
-    return PaddedElement(flat.left, flat.rows, row, column);
-  });
+  return Pack(flat.left, flat.x, Packing::OfLeft(flat, tiling));
 }
 
 std::vector<Fragment> PackRight(const FlatQuant& flat, FlatTiling tiling) {
   if (flat.right.empty()) return {};
-  return Pack(flat.x, tiling.strips * kStripColumns / kStep, [&](int position, int depth) {
-    const int within = position % kStripColumns;
-    return PaddedElement(flat.right, flat.columns, depth, position - within + StripColumn(within));
-  });
+  return Pack(flat.right, flat.x, Packing::OfRight(flat, tiling));
 }
 
 }  // namespace quantd::cuda

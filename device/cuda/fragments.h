@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "device/computation.h"
+#include "device/cuda/indexing.h"
 #include "tensor/scalar_codec.h"
 
 namespace quantd::cuda {
@@ -53,9 +54,41 @@ QUANTD_SCALAR_FN uint32_t StripColumn(uint32_t position) {
   return position % 8 / 2 * 8 + position / 8 * 2 + position % 2;
 }
 
-// Indexed [step of x's rows][step of u's rows][lane].
+// How a matrix of `size` x `size` is cut into fragments, a column of tiles at a time.
+struct Packing {
+  // Indexed [step of x's rows][step of u's rows][lane].
+  static Packing OfLeft(const FlatQuant& flat, FlatTiling tiling);
+  // Indexed [step of x's columns][half strip of u's columns][lane].
+  static Packing OfRight(const FlatQuant& flat, FlatTiling tiling);
+
+  uint32_t size = 0;
+  uint32_t steps = 0;
+  bool is_right = false;
+
+  QUANTD_SCALAR_FN uint32_t fragments() const { return kWarpThreads * steps * steps; }
+
+  // `code_of` gives the 16 bits of an element, by its row-major index.
+  template <class CodeOf>
+  QUANTD_SCALAR_FN Fragment FragmentAt(uint32_t index, const CodeOf& code_of) const {
+    const auto code_at = [&](uint32_t row, uint32_t column) -> uint32_t {
+      if (is_right) row += StripColumn(row % kStripColumns) - row % kStripColumns;
+      if (row >= size || column >= size) return 0;
+      return code_of(is_right ? column * size + row : row * size + column);
+    };
+    const uint32_t tile = index / kWarpThreads;
+    const uint32_t lane = index % kWarpThreads;
+    Fragment fragment;
+    for (uint32_t word = 0; word < 4; ++word) {
+      const uint32_t row = tile % steps * kStep + lane / 4 + word % 2 * 8;
+      const uint32_t column = tile / steps * kStep + lane % 4 * 2 + word / 2 * 8;
+      fragment.words[word] = code_at(row, column) | code_at(row, column + 1) << 16;
+    }
+    return fragment;
+  }
+};
+
 std::vector<Fragment> PackLeft(const FlatQuant& flat, FlatTiling tiling);
-// Indexed [step of x's columns][half strip of u's columns][lane]. Empty if `flat.right` is.
+// Empty if `flat.right` is.
 std::vector<Fragment> PackRight(const FlatQuant& flat, FlatTiling tiling);
 
 }  // namespace quantd::cuda

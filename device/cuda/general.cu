@@ -120,7 +120,38 @@ __global__ void ChooseScalesKernel(float* amax, const Array scales, uint32_t blo
   });
 }
 
+__global__ void RepeatKernel(const Array values, const ChannelMap map, uint32_t count, bool squares,
+                             float* entries) {
+  if (ThreadIndex() >= count) return;
+  const float value = LoadValue(ZeroPointFormats{}, values, map.ChannelOf(ThreadIndex()));
+  entries[ThreadIndex()] = squares ? value * value : value;
+}
+
+__global__ void PackKernel(const Array matrix, const Packing packing, Fragment* fragments) {
+  if (ThreadIndex() >= packing.fragments()) return;
+  fragments[ThreadIndex()] = packing.FragmentAt(
+      ThreadIndex(), [&](uint32_t element) { return LoadCode(matrix, element); });
+}
+
+__global__ void FillTablesKernel(HiFloat8Tables* tables) { tables->Fill(ThreadIndex()); }
+
 }  // namespace
+
+cudaError_t RepeatGeneral(Array values, Repetition repetition, float* entries,
+                          cudaStream_t stream) {
+  const auto count = static_cast<uint32_t>(repetition.count);
+  return EnqueueEach(RepeatKernel, count, stream, values,
+                     ChannelMap(repetition.run, repetition.size, 0), count, repetition.squares,
+                     entries);
+}
+
+cudaError_t PackGeneral(Array matrix, Packing packing, Fragment* fragments, cudaStream_t stream) {
+  return EnqueueEach(PackKernel, packing.fragments(), stream, matrix, packing, fragments);
+}
+
+cudaError_t FillHiFloat8Tables(HiFloat8Tables* tables, cudaStream_t stream) {
+  return EnqueueEach(FillTablesKernel, 1 << HiFloat8Tables::kKeyBits, stream, tables);
+}
 
 cudaError_t QuantizeGeneral(const Operands& operands, Scaling scaling, Rounding rounding,
                             cudaStream_t stream) {

@@ -11,6 +11,9 @@
 
 namespace quantd::cuda {
 
+// The kernels use cp.async and bfloat16 tensor cores.
+inline constexpr int kOldestComputeCapability = 8;
+
 // The status that Kernel's contract asks for. `action` is what was tried, such as "uploading".
 absl::Status Check(cudaError_t error, absl::string_view action);
 

@@ -63,14 +63,12 @@ ScaleMap ScaleMap::ForNz(const NzShape& shape, NzAxis axis, int64_t first_strip)
           .nz = NzMap(shape, axis, first_strip)};
 }
 
-ScaleMap ScaleMap::ForBlocks(const BlockGrid& grid, int64_t first_band) {
-  return {.kind = Kind::kBlocks, .grain = GrainOf(grid), .blocks = BlockMap(grid, first_band)};
-}
-
-ScaleMap ScaleMap::ForMx(const MxGrid& grid, int64_t first_pair) {
+ScaleMap ScaleMap::ForBlocks(const BlockGrid& grid, int64_t first_unit) {
+  if (!grid.in_pairs)
+    return {.kind = Kind::kBlocks, .grain = GrainOf(grid), .blocks = BlockMap(grid, first_unit)};
   return {.kind = Kind::kMx,
           .grain = IsWholeChunks(grid.columns) ? Grain::kChunk : GrainOfRuns(grid.columns),
-          .mx = Cuts(grid.columns, MxGrid::kBlock, 2 * grid.pairs_per_row(), 2 * first_pair)};
+          .mx = Cuts(grid.columns, grid.block_columns, grid.blocks_per_band, 2 * first_unit)};
 }
 
 bool Teams::CanHold(const BlockGrid& grid) {

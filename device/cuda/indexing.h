@@ -201,8 +201,7 @@ struct ScaleMap {
 
   static ScaleMap ForChannels(int64_t inner, int64_t channels, int64_t first_element);
   static ScaleMap ForNz(const NzShape& shape, NzAxis axis, int64_t first_strip);
-  static ScaleMap ForBlocks(const BlockGrid& grid, int64_t first_band);
-  static ScaleMap ForMx(const MxGrid& grid, int64_t first_pair);
+  static ScaleMap ForBlocks(const BlockGrid& grid, int64_t first_unit);
 
   QUANTD_SCALAR_FN uint32_t ScaleOf(uint32_t element) const {
     if (kind == Kind::kChannels) return channels.ChannelOf(element);

@@ -28,6 +28,13 @@ struct HiFloat8Tables {
   // Ties round away from zero, so only the sign, the exponent and four more bits decide a code.
   static constexpr int kKeyBits = 13;
 
+  // Works out entry `i` of each table that has one.
+  QUANTD_SCALAR_FN void Fill(uint32_t i) {
+    codes[i] = scalar::Encode(HiFloat8{}, scalar::AsFloats(i << (32 - kKeyBits)));
+    if (i < values.size())
+      values[i] = scalar::Cast<false>(BFloat16{}, scalar::Decode(HiFloat8{}, i));
+  }
+
   std::array<uint8_t, 1 << kKeyBits> codes;
   std::array<uint16_t, 256> values;  // As bfloat16, which holds them all.
 };
@@ -66,6 +73,20 @@ struct ScaleRule {
   float parameter = 0;  // dst_type_max, the clip ratio, or MxLimit.
   float scale_floor = 0;
 };
+
+// ---- Laying out resident inputs that are on the GPU already. They need no alignment.
+
+// Entry i of `count` is value (i / run) % size, or its square.
+struct Repetition {
+  int64_t count = 0;
+  int64_t run = 1;
+  int64_t size = 1;
+  bool squares = false;
+};
+
+cudaError_t RepeatGeneral(Array values, Repetition repetition, float* entries, cudaStream_t stream);
+cudaError_t PackGeneral(Array matrix, Packing packing, Fragment* fragments, cudaStream_t stream);
+cudaError_t FillHiFloat8Tables(HiFloat8Tables* tables, cudaStream_t stream);
 
 // ---- Elementwise. Quantizing takes float32 scales and zero points, as does any Grain::kColumn.
 

@@ -49,8 +49,22 @@ absl::Status ClaimOf(const Convert& c) {
       absl::StrCat("CUDA casts from float32, float16 and bfloat16, but not from ", NameOf(c.x)));
 }
 
+absl::Status ClaimBlocks(const BlockScales& scales) {
+  if (scales.dtype != DType::kFloat8E4M3 && scales.global_scale == 1) return absl::OkStatus();
+  return absl::UnimplementedError("CUDA takes no float8_e4m3fn scales, and no global_scale");
+}
+
+absl::Status ClaimOf(const BlockQuantize& c) {
+  if (c.scales.zero_points) return absl::UnimplementedError("CUDA chooses no zero points");
+  if (c.y == DType::kFloat4E2M1 && !c.scales.is_mx())
+    return absl::UnimplementedError("CUDA writes float4_e2m1 in MX blocks only");
+  return ClaimBlocks(c.scales);
+}
+
+absl::Status ClaimOf(const BlockDequantize& c) { return ClaimBlocks(c.scales); }
 absl::Status ClaimOf(const ChannelDequantize& c) { return ClaimChannels(c.channels); }
-absl::Status ClaimOf(const auto& /*computation*/) { return absl::OkStatus(); }
+absl::Status ClaimOf(const PackScales& /*c*/) { return absl::OkStatus(); }
+absl::Status ClaimOf(const FlatQuant& /*c*/) { return absl::OkStatus(); }
 
 int64_t UnrolledLength(const ChannelScales& channels, int64_t elements) {
   const int64_t count = std::ssize(channels.scales);
@@ -69,14 +83,15 @@ ScaleMap MapOfChannels(const ChannelScales& channels, int64_t unrolled, int64_t 
 
 bool TouchesLongRuns(const Convert& /*c*/) { return true; }
 bool TouchesLongRuns(const PackScales& /*c*/) { return true; }
-bool TouchesLongRuns(const MxQuantize& c) { return HasOnePassKernel(c.grid, c.y); }
 // Its codes leave 16 bytes at a time.
 bool TouchesLongRuns(const FlatQuant& /*c*/) { return false; }
 
 bool TouchesLongRuns(const BlockQuantize& c) {
   constexpr int64_t kLanes = 8;  // So many neighbours in a row read a whole cache line.
-  return HasOnePassKernel(c.grid, c.y) && Teams(c.grid).size().value() >= kLanes &&
-         c.grid.block_columns >= kLanes * kChunkElements;
+  const BlockGrid& grid = c.scales.grid;
+  if (!HasOnePassKernel(grid, c.y)) return false;
+  return grid.in_pairs ||
+         (Teams(grid).size().value() >= kLanes && grid.block_columns >= kLanes * kChunkElements);
 }
 
 bool TouchesLongRuns(const auto& with_given_scales) {
@@ -115,19 +130,12 @@ ScaleMap MapOf(const ChannelDequantize& c, int64_t first_unit) {
 }
 
 ScaleMap MapOf(const BlockDequantize& c, int64_t first_unit) {
-  return ScaleMap::ForBlocks(c.grid, first_unit);
-}
-
-ScaleMap MapOf(const MxDequantize& c, int64_t first_unit) {
-  return ScaleMap::ForMx(c.grid, first_unit);
+  return ScaleMap::ForBlocks(c.scales.grid, first_unit);
 }
 
 bool HasOnePassKernel(const BlockGrid& grid, DType y) {
+  if (grid.in_pairs) return grid.columns % kMxBlock == 0 && Includes(TiledMxFormats{}, y);
   return Teams::CanHold(grid) && Includes(TiledBlockFormats{}, y);
-}
-
-bool HasOnePassKernel(const MxGrid& grid, DType y) {
-  return grid.columns % MxGrid::kBlock == 0 && Includes(TiledMxFormats{}, y);
 }
 
 bool HasRowKernel(const BlockGrid& grid, DType y) {

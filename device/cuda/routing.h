@@ -11,7 +11,7 @@ namespace quantd::cuda {
 
 // What the GPU has kernels for.
 using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
-                                      BlockDequantize, ChannelDequantize, MxQuantize, MxDequantize>;
+                                      BlockDequantize, ChannelDequantize>;
 
 // As Device::Claim. The rest is for launches that pass.
 absl::Status Claim(const Launch& launch);
@@ -25,10 +25,8 @@ int64_t UnrolledScales(const ChannelDequantize& c);
 ScaleMap MapOf(const Quantize& c, int64_t first_unit);
 ScaleMap MapOf(const ChannelDequantize& c, int64_t first_unit);
 ScaleMap MapOf(const BlockDequantize& c, int64_t first_unit);
-ScaleMap MapOf(const MxDequantize& c, int64_t first_unit);
 
 bool HasOnePassKernel(const BlockGrid& grid, DType y);
-bool HasOnePassKernel(const MxGrid& grid, DType y);
 // For rows that have no one-pass kernel, which is faster.
 bool HasRowKernel(const BlockGrid& grid, DType y);
 

@@ -105,7 +105,7 @@ QUANTD_DEVICE_FN float AmaxAcrossTeam(float amax, uint32_t team_size) {
 }
 
 // So many neighbouring lanes hold an MX block between them.
-inline constexpr uint32_t kMxLanes = MxGrid::kBlock / kChunkElements;
+inline constexpr uint32_t kMxLanes = kMxBlock / kChunkElements;
 
 // Scales a tile of MX blocks, leaving no NaN. The whole warp calls it. The lanes that share four
 // blocks choose one scale each, and this returns the code of chunk threadIdx.x % kMxLanes.

@@ -19,6 +19,7 @@ struct Operands {
   TensorSpec scales;
   const TensorSpec* zero_points = nullptr;
   DType y = DType::kFloat32;
+  float global_scale = 1;
 };
 
 absl::Status CheckScaleShape(const Operands& operands, const Shape& wanted,
@@ -27,6 +28,19 @@ absl::Status CheckScaleShape(const Operands& operands, const Shape& wanted,
   return Invalid("scales.shape is %s, but x.shape is %s; for %s, give %s",
                  ToString(operands.scales.shape), ToString(operands.x.shape), layout,
                  ToString(wanted));
+}
+
+Plan PlanBlocks(const Operands& operands, const BlockGrid& grid) {
+  BlockScales scales = {
+      .grid = grid, .dtype = operands.scales.dtype, .global_scale = operands.global_scale};
+  std::vector<std::string> sliced = {"x", "scales"};
+  if (operands.zero_points) {
+    scales.zero_points = operands.zero_points->dtype;
+    sliced.emplace_back("zero_points");
+  }
+  return {{{operands.y, operands.x.shape}},
+          sliced,
+          MakeLaunch(BlockDequantize{operands.x.dtype, operands.y, scales})};
 }
 
 absl::StatusOr<Plan> PlanMx(const Operands& operands, const Arguments& arguments) {
@@ -39,7 +53,7 @@ absl::StatusOr<Plan> PlanMx(const Operands& operands, const Arguments& arguments
         axis);
   }
   for (const auto& [name, size] :
-       {std::pair("row_block_size", int64_t{1}), {"col_block_size", MxGrid::kBlock}}) {
+       {std::pair("row_block_size", int64_t{1}), {"col_block_size", kMxBlock}}) {
     if (const int64_t given = arguments.Find<int64_t>(name).value_or(size); given != size) {
       return Invalid("%s is %d, but MX blocks other than 1 x 32 are not offered yet; leave it out",
                      name, given);
@@ -47,11 +61,9 @@ absl::StatusOr<Plan> PlanMx(const Operands& operands, const Arguments& arguments
   }
   if (operands.zero_points)
     return Invalid("zero_points is given, but MX blocks have none; leave it out");
-  QUANTD_ASSIGN_OR_RETURN(const Blocks<MxGrid> blocks, MxBlocks(x.shape));
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, MxBlocks(x.shape));
   QUANTD_RETURN_IF_ERROR(CheckScaleShape(operands, blocks.scale_shape, "MX blocks"));
-  return Plan{{{operands.y, x.shape}},
-              {"x", "scales"},
-              MakeLaunch(MxDequantize{x.dtype, operands.y, blocks.grid})};
+  return PlanBlocks(operands, blocks.grid);
 }
 
 Plan PlanChannels(const Operands& operands, int64_t inner) {
@@ -68,20 +80,9 @@ Plan PlanChannels(const Operands& operands, int64_t inner) {
   return {{{operands.y, x.shape}}, {"x"}, MakeLaunch(dequantize), bind};
 }
 
-Plan PlanBlocks(const Operands& operands, const BlockGrid& grid) {
-  BlockDequantize dequantize = {
-      .x = operands.x.dtype, .y = operands.y, .scales = operands.scales.dtype, .grid = grid};
-  std::vector<std::string> sliced = {"x", "scales"};
-  if (operands.zero_points) {
-    dequantize.zero_points = operands.zero_points->dtype;
-    sliced.emplace_back("zero_points");
-  }
-  return {{{operands.y, operands.x.shape}}, sliced, MakeLaunch(dequantize)};
-}
-
 absl::StatusOr<Plan> PlanRows(const Operands& operands) {
   const Shape& x = operands.x.shape;
-  const absl::StatusOr<Blocks<BlockGrid>> rows = RowBlocks(x);
+  const absl::StatusOr<Blocks> rows = RowBlocks(x);
   if (!rows.ok() || operands.scales.shape != rows->scale_shape) {
     return Invalid(
         "scales.shape is %s, which is neither one element nor x.shape %s without its last "
@@ -107,18 +108,27 @@ absl::StatusOr<Plan> PlanDequantize(const Arguments& arguments) {
   if (operands.scales.dtype == DType::kUint8) {
     return Invalid("scales.dtype is uint8; if they are MX scales, set scales_dtype to float8_e8m0");
   }
+  QUANTD_ASSIGN_OR_RETURN(operands.global_scale, GlobalScale(arguments));
 
-  if (operands.scales.dtype == DType::kFloat8E8M0) return PlanMx(operands, arguments);
-  const bool one_scale = operands.scales.num_elements() == 1;
+  const bool is_mx = operands.scales.dtype == DType::kFloat8E8M0;
   const auto axis = arguments.Find<int64_t>("axis");
+  const bool by_blocks =
+      !is_mx && !axis &&
+      (arguments.Find<int64_t>("row_block_size") || arguments.Find<int64_t>("col_block_size"));
+  if (!by_blocks && (operands.scales.dtype == DType::kFloat8E4M3 || operands.global_scale != 1)) {
+    return Invalid(
+        "scales.dtype is %s and global_scale is %g, which only dynamic_block_quant gives; pass its "
+        "scales with its col_block_size, and no axis",
+        NameOf(operands.scales.dtype), operands.global_scale);
+  }
+  if (is_mx) return PlanMx(operands, arguments);
+  const bool one_scale = operands.scales.num_elements() == 1;
   if (axis && !one_scale) {
     QUANTD_ASSIGN_OR_RETURN(const int64_t inner, InnerExtent(arguments, operands.x.shape, *axis));
     return PlanChannels(operands, inner);
   }
-  if (!axis &&
-      (arguments.Find<int64_t>("row_block_size") || arguments.Find<int64_t>("col_block_size"))) {
-    QUANTD_ASSIGN_OR_RETURN(const Blocks<BlockGrid> blocks,
-                            TileBlocks(operands.x.shape, arguments));
+  if (by_blocks) {
+    QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(operands.x.shape, arguments));
     QUANTD_RETURN_IF_ERROR(CheckScaleShape(operands, blocks.scale_shape, "blocks of that size"));
     QUANTD_RETURN_IF_ERROR(CheckZeroPoints(arguments));
     return PlanBlocks(operands, blocks.grid);
@@ -131,7 +141,7 @@ absl::StatusOr<Plan> PlanDequantize(const Arguments& arguments) {
 
 Op DequantizeOp() {
   std::vector<DType> scales = FloatInputDTypes();
-  scales.insert(scales.end(), {DType::kFloat8E8M0, DType::kUint8});
+  scales.insert(scales.end(), {DType::kFloat8E8M0, DType::kFloat8E4M3, DType::kUint8});
   OpSchema schema = {
       .name = "dequantize",
       .summary = "Turns codes back into floats: y = (x - zero_points) * scales",
@@ -160,7 +170,9 @@ Op DequantizeOp() {
                       AttributeType::kInt},
                      {"col_block_size",
                       "the columns in a block; 128 if only row_block_size is given",
-                      AttributeType::kInt}},
+                      AttributeType::kInt},
+                     {"global_scale", "what the scales of blocks are first divided by",
+                      AttributeType::kFloat, 1.0}},
       .outputs = {{"y", "the values, in x's logical shape"}},
   };
   return {std::move(schema), PlanDequantize};

@@ -1,33 +1,68 @@
 #include "base/status_macros.h"
 #include "ops/blocks.h"
+#include "ops/common.h"
 
 namespace quantd {
 namespace {
 
 absl::StatusOr<Plan> PlanDynamicBlockQuant(const Arguments& arguments) {
-  QUANTD_ASSIGN_OR_RETURN(const Blocks<BlockGrid> blocks,
-                          TileBlocks(arguments.Input("x").shape, arguments));
-  return PlanDynamic(arguments, blocks);
+  const Shape& x = arguments.Input("x").shape;
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
+  QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, SymmetricOf(arguments, blocks));
+  QUANTD_ASSIGN_OR_RETURN(quantize.scales.global_scale, GlobalScale(arguments));
+  return PlanOf(quantize, x, blocks.scale_shape);
 }
 
 Op DynamicBlockQuantOp() {
   OpSchema schema = {
       .name = "dynamic_block_quant",
       .summary = "Quantizes each block of the last two dimensions by its own largest magnitude",
-      .attributes = {{"row_block_size", "the rows in a block", AttributeType::kInt,
-                      kDefaultBlockRows},
-                     {"col_block_size", "the columns in a block", AttributeType::kInt,
-                      kDefaultBlockColumns}},
+      .attributes = BlockSizeAttributes(),
       .outputs = {{"y", "the codes, in x's shape"}, {"scale", "one for each block"}},
       .not_offered = {{"round_mode", "values are rounded to nearest"}},
   };
-  return {WithDynamicArguments(std::move(schema)), PlanDynamicBlockQuant};
+  schema.attributes.insert(
+      schema.attributes.end(),
+      {DstTypeMaxAttribute(),
+       {"global_scale", "a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4",
+        AttributeType::kFloat, 1.0}});
+  std::vector<DType> codes = SymmetricDTypes();
+  codes.push_back(DType::kFloat4E2M1);
+  std::vector<DType> scales = FloatInputDTypes();
+  scales.push_back(DType::kFloat8E4M3);
+  return {WithDynamicArguments(std::move(schema), codes, scales), PlanDynamicBlockQuant};
+}
+
+absl::StatusOr<Plan> PlanDynamicAsymmetricQuant(const Arguments& arguments) {
+  const Shape& x = arguments.Input("x").shape;
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
+  QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, DynamicOf(arguments, blocks));
+  quantize.scales.zero_points = DType::kInt8;
+  // The steps from the lowest code to the highest.
+  quantize.dst_type_max = 2 * LargestValue(quantize.y) + 1;
+  return PlanOf(quantize, x, blocks.scale_shape);
+}
+
+Op DynamicAsymmetricQuantOp() {
+  OpSchema schema = {
+      .name = "dynamic_asymmetric_quant",
+      .summary = "Quantizes each block of the last two dimensions by its range, with a zero point",
+      .attributes = BlockSizeAttributes(),
+      .outputs = {{"y", "the codes, in x's shape"},
+                  {"scale", "one for each block"},
+                  {"zero_point", "the code that stands for 0 in each block, as int8"}},
+  };
+  return {WithDynamicArguments(std::move(schema), {DType::kInt8, DType::kInt4, DType::kInt4x8},
+                               FloatInputDTypes()),
+          PlanDynamicAsymmetricQuant};
 }
 
 }  // namespace
 
 namespace builtin {
-std::vector<Op> dynamic_block_quant() { return {DynamicBlockQuantOp()}; }
+std::vector<Op> dynamic_block_quant() {
+  return {DynamicBlockQuantOp(), DynamicAsymmetricQuantOp()};
+}
 }  // namespace builtin
 
 }  // namespace quantd

@@ -7,12 +7,11 @@ namespace {
 
 absl::StatusOr<Plan> PlanDynamicMxQuant(const Arguments& arguments) {
   const TensorSpec& x = arguments.Input("x");
-  QUANTD_ASSIGN_OR_RETURN(const Blocks<MxGrid> blocks, MxBlocks(x.shape));
-  MxQuantize quantize = {.x = x.dtype, .y = arguments.Get<DType>("dtype"), .grid = blocks.grid};
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, MxBlocks(x.shape));
+  BlockQuantize quantize = {
+      x.dtype, arguments.Get<DType>("dtype"), {blocks.grid, DType::kFloat8E8M0}};
   QUANTD_ASSIGN_OR_RETURN(quantize.dst_type_max, DstTypeMax(arguments));
-  return Plan{{{quantize.y, x.shape}, {DType::kFloat8E8M0, blocks.scale_shape}},
-              {"x"},
-              MakeLaunch(quantize)};
+  return PlanOf(quantize, x.shape, blocks.scale_shape);
 }
 
 Op DynamicMxQuantOp() {

@@ -8,8 +8,9 @@ namespace {
 
 absl::StatusOr<Plan> PlanDynamicQuant(const Arguments& arguments) {
   const Shape& x = arguments.Input("x").shape;
-  QUANTD_ASSIGN_OR_RETURN(const Blocks<BlockGrid> blocks, RowBlocks(x));
-  QUANTD_ASSIGN_OR_RETURN(Plan plan, PlanDynamic(arguments, blocks));
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, RowBlocks(x));
+  QUANTD_ASSIGN_OR_RETURN(const BlockQuantize quantize, SymmetricOf(arguments, blocks));
+  Plan plan = PlanOf(quantize, x, blocks.scale_shape);
   const TensorSpec* smooth = arguments.FindInput("smooth_scales");
   if (smooth == nullptr) return plan;
   if (smooth->shape != Shape{x.back()}) {
@@ -31,12 +32,14 @@ Op DynamicQuantOp() {
                   .help = "a factor for each column, applied first",
                   .dtypes = FloatInputDTypes(),
                   .optional = true}},
+      .attributes = {DstTypeMaxAttribute()},
       .outputs = {{"y", "the codes, in x's shape"}, {"scale", "one for each row"}},
       .not_offered = {{"group_index", "make one call for each group of rows"},
                       {"quant_mode", "each row gets its own scale; quantize takes any other"},
-                      {"is_symmetrical", "the result is symmetric; quantize takes zero points"}},
+                      {"is_symmetrical", "dynamic_asymmetric_quant chooses zero points"}},
   };
-  return {WithDynamicArguments(std::move(schema)), PlanDynamicQuant};
+  return {WithDynamicArguments(std::move(schema), SymmetricDTypes(), FloatInputDTypes()),
+          PlanDynamicQuant};
 }
 
 }  // namespace

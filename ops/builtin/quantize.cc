@@ -22,8 +22,7 @@ absl::StatusOr<NzShape> LogicalNzShape(const Shape& storage, DType y) {
       storage[4] != NzShape::kInputWidth) {
     return Invalid(
         "x.shape is %s, but format nz takes a logical [E, K, N] in its storage shape; give [E, "
-        "N/16, "
-        "K/16, 16, 16], with N a multiple of 64",
+        "N/16, K/16, 16, 16], with N a multiple of 64",
         ToString(storage));
   }
   return NzShape{storage[0], storage[2] * NzShape::kTileRows, storage[1] * NzShape::kInputWidth};
@@ -57,7 +56,8 @@ absl::StatusOr<Plan> PlanQuantize(const Arguments& arguments) {
                        .y = arguments.Get<DType>("dtype"),
                        .elements = x.num_elements(),
                        .scaling = divide ? Scaling::kDivide : Scaling::kMultiply,
-                       .rounding = RoundingOf(round_mode)};
+                       .rounding = RoundingOf(round_mode),
+                       .squared = square_scales};
   if (!divide && quantize.y == DType::kInt32) quantize.y = DType::kInt4x8;
   if (divide && square_scales) {
     return Invalid(
@@ -79,11 +79,12 @@ absl::StatusOr<Plan> PlanQuantize(const Arguments& arguments) {
   QUANTD_ASSIGN_OR_RETURN(quantize.channels.inner,
                           ChannelInnerExtent(arguments, logical, quantize.scaling));
 
-  const auto bind = [square_scales](const Residents& residents, Computation& computation) {
-    ChannelScales& channels = computation.As<Quantize>().channels;
+  const auto bind = [](const Residents& residents, Computation& computation) {
+    auto& bound = computation.As<Quantize>();
+    ChannelScales& channels = bound.channels;
     QUANTD_ASSIGN_OR_RETURN(channels.scales, FiniteValues(residents, "scales"));
     QUANTD_ASSIGN_OR_RETURN(channels.zero_points, FiniteValues(residents, "zero_points"));
-    if (square_scales) {
+    if (bound.squared) {
       for (float& scale : channels.scales) scale *= scale;
     }
     return absl::OkStatus();

@@ -22,8 +22,7 @@ constexpr double kFlatQuantScaleError = 0x1p-7;
 
 struct OutputDTypes {
   std::vector<DType> operator()(const PackScales& /*c*/) const { return {DType::kInt64}; }
-  std::vector<DType> operator()(const BlockQuantize& c) const { return {c.y, c.scale}; }
-  std::vector<DType> operator()(const MxQuantize& c) const { return {c.y, DType::kFloat8E8M0}; }
+  std::vector<DType> operator()(const BlockQuantize& c) const { return {c.y, c.scales.dtype}; }
   std::vector<DType> operator()(const FlatQuant& c) const {
     return {c.y, c.y == DType::kFloat4E2M1 ? DType::kFloat8E8M0 : DType::kFloat32};
   }
@@ -73,7 +72,7 @@ std::vector<Outputs> Extremes(Device& cpu, const Launch& launch, const Outputs& 
       for (float& scale : nudged.channels.scales) scale *= 1 + direction * 0x1p-22F;
       add(nudged);
     }
-    if (const auto* c = launch.computation.If<BlockQuantize>()) {
+    if (const auto* c = launch.computation.If<BlockQuantize>(); c && !c->scales.is_mx()) {
       BlockQuantize nudged = *c;
       nudged.dst_type_max *= 1 + direction * 0x1p-21F;
       add(nudged);
@@ -129,7 +128,7 @@ absl::Status JudgeFlatQuant(const FlatQuant& c, const std::vector<Elements>& got
   for (int64_t i = 0; i < got[0].size(); ++i) {
     if (got[0].code(i) == wanted[0].code(i)) continue;
     // A block with another scale has other codes throughout.
-    const int64_t block = i / token * c.scale_bytes_per_token() + i % token / MxGrid::kBlock;
+    const int64_t block = i / token * c.scale_bytes_per_token() + i % token / kMxBlock;
     if (mx && got[1].code(block) != wanted[1].code(block)) continue;
     const double smaller = std::min(std::abs(got[0].value(i)), std::abs(wanted[0].value(i)));
     const double step = mx ? std::max(0.5, smaller / 2) : 1;

@@ -21,10 +21,7 @@ class InputMaker {
   std::vector<Buffer> operator()(const PackScales& /*c*/) { return {}; }
   std::vector<Buffer> operator()(const FlatQuant& c) { return {Make(0, c.x, &InputMaker::Plain)}; }
   std::vector<Buffer> operator()(const BlockQuantize& c) {
-    return {WithZeroBlock(c.x, c.grid.block_columns)};
-  }
-  std::vector<Buffer> operator()(const MxQuantize& c) {
-    return {WithZeroBlock(c.x, MxGrid::kBlock)};
+    return {WithZeroBlock(c.x, c.scales.grid.block_columns)};
   }
   std::vector<Buffer> operator()(const ChannelDequantize& c) {
     return {Make(0, c.x, &InputMaker::Plain)};
@@ -36,14 +33,12 @@ class InputMaker {
   }
 
   std::vector<Buffer> operator()(const BlockDequantize& c) {
-    std::vector<Buffer> inputs = {Make(0, c.x, &InputMaker::Plain),
-                                  Make(1, c.scales, &InputMaker::Plain)};
-    if (c.zero_points) inputs.push_back(Make(2, *c.zero_points, &InputMaker::Plain));
+    const BlockScales& scales = c.scales;
+    std::vector<Buffer> inputs = {
+        Make(0, c.x, &InputMaker::Plain),
+        scales.is_mx() ? ScaleCodes(1) : Make(1, scales.dtype, &InputMaker::Plain)};
+    if (scales.zero_points) inputs.push_back(Make(2, *scales.zero_points, &InputMaker::Plain));
     return inputs;
-  }
-
-  std::vector<Buffer> operator()(const MxDequantize& c) {
-    return {Make(0, c.x, &InputMaker::Plain), ScaleCodes(1)};
   }
 
  private:

@@ -87,48 +87,49 @@ class Sampler {
 
   void AddBlockQuantize(DType x, DType y) {
     for (const DType scale : kFloatInputs) {
-      BlockQuantize c = {.x = x, .y = y, .scale = scale, .dst_type_max = LargestValue(y)};
+      BlockQuantize c = {
+          .x = x, .y = y, .scales = {.dtype = scale}, .dst_type_max = LargestValue(y)};
       for (const BlockGrid& grid :
            {Grid(16, 256, 1, 128), Grid(130, 136, 128, 128), Grid(16, 256, 1, 256)}) {
-        c.grid = grid;
+        c.scales.grid = grid;
         samples_.emplace_back(c);
       }
       BlockQuantize batched = c;
-      batched.grid = Grid(130, 136, 128, 128);
-      batched.grid.batches = 2;
+      batched.scales.grid = Grid(130, 136, 128, 128);
+      batched.scales.grid.batches = 2;
       samples_.emplace_back(batched);
       // The launch cache overlooks this attribute too.
       BlockQuantize narrowed = c;
       narrowed.dst_type_max = y == DType::kHiFloat8 ? 15 : c.dst_type_max / 2;
       samples_.emplace_back(narrowed);
-      c.smooth_scales = Scales(c.grid.columns);
+      c.smooth_scales = Scales(c.scales.grid.columns);
       samples_.emplace_back(c);
       // A GPU has another kernel for rows that are ragged or long.
-      c.grid = Grid(5, 86, 1, 86);
-      c.smooth_scales.resize(c.grid.columns);
+      c.scales.grid = Grid(5, 86, 1, 86);
+      c.smooth_scales.resize(c.scales.grid.columns);
       samples_.emplace_back(c);
       if (scale != DType::kFloat32) continue;
-      c.grid = Grid(1, kLongRow, 1, kLongRow);
+      c.scales.grid = Grid(1, kLongRow, 1, kLongRow);
       c.smooth_scales.clear();
       samples_.emplace_back(c);
     }
   }
 
   void AddMxQuantize(DType x, DType y) {
-    samples_.emplace_back(MxQuantize{x, y, {rows_, 2 * kColumns}});
-    samples_.emplace_back(MxQuantize{x, y, {rows_, 2 * kColumns}, LargestValue(y)});
-    samples_.emplace_back(MxQuantize{x, y, {rows_, 72}});
+    samples_.emplace_back(BlockQuantize{x, y, BlockScales::Mx(rows_, 2 * kColumns)});
+    samples_.emplace_back(
+        BlockQuantize{x, y, BlockScales::Mx(rows_, 2 * kColumns), LargestValue(y)});
+    samples_.emplace_back(BlockQuantize{x, y, BlockScales::Mx(rows_, 72)});
   }
 
   void AddDequantize(DType x, DType y) {
     for (const ChannelScales& layout : ChannelLayouts()) {
       samples_.emplace_back(ChannelDequantize{x, y, rows_ * kColumns, layout});
     }
-    samples_.emplace_back(
-        BlockDequantize{x, y, DType::kFloat32, std::nullopt, Grid(16, 256, 1, 256)});
-    samples_.emplace_back(BlockDequantize{x, y, y, DType::kInt8, Grid(20, 136, 8, 32)});
-    samples_.emplace_back(MxDequantize{x, y, {rows_, 2 * kColumns}});
-    samples_.emplace_back(MxDequantize{x, y, {rows_, 72}});
+    samples_.emplace_back(BlockDequantize{x, y, {Grid(16, 256, 1, 256)}});
+    samples_.emplace_back(BlockDequantize{x, y, {Grid(20, 136, 8, 32), y, DType::kInt8}});
+    samples_.emplace_back(BlockDequantize{x, y, BlockScales::Mx(rows_, 2 * kColumns)});
+    samples_.emplace_back(BlockDequantize{x, y, BlockScales::Mx(rows_, 72)});
   }
 
   void AddFlatQuant(DType x) {

@@ -9,9 +9,8 @@
 namespace quantd {
 
 // What there are samples of. An accelerator serves nothing else, since it could not be tested.
-using SampledComputations =
-    ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize, BlockDequantize,
-                     ChannelDequantize, MxQuantize, MxDequantize>;
+using SampledComputations = ComputationTable<Quantize, Convert, PackScales, FlatQuant,
+                                             BlockQuantize, BlockDequantize, ChannelDequantize>;
 
 // Computations of every kind of launch, in the layouts that Ascend's kernels take and in others.
 // `size` multiplies their rows. Resident values are exact in every float input dtype.

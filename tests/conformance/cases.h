@@ -55,6 +55,9 @@ Calls DynamicQuantRows();
 Calls DynamicQuantBlocks();
 Calls DynamicQuantExtremes();
 Calls DynamicQuantTies();
+// And dequantize of their results.
+Calls AsymmetricBlocks();
+Calls GloballyScaledBlocks();
 Calls Amax();
 Calls MxQuantTails();
 Calls MxQuantExtremes();

@@ -97,6 +97,8 @@ TEST_P(Conformance, DynamicQuantRows) { ExpectReferenceResults(DynamicQuantRows(
 TEST_P(Conformance, DynamicQuantBlocks) { ExpectReferenceResults(DynamicQuantBlocks()); }
 TEST_P(Conformance, DynamicQuantExtremes) { ExpectReferenceResults(DynamicQuantExtremes()); }
 TEST_P(Conformance, DynamicQuantTies) { ExpectReferenceResults(DynamicQuantTies()); }
+TEST_P(Conformance, AsymmetricBlocks) { ExpectReferenceResults(AsymmetricBlocks()); }
+TEST_P(Conformance, GloballyScaledBlocks) { ExpectReferenceResults(GloballyScaledBlocks()); }
 TEST_P(Conformance, Amax) { ExpectReferenceResults(Amax()); }
 TEST_P(Conformance, MxQuantTails) { ExpectReferenceResults(MxQuantTails()); }
 TEST_P(Conformance, MxQuantExtremes) { ExpectReferenceResults(MxQuantExtremes()); }
@@ -122,7 +124,8 @@ TEST_P(Conformance, RandomCalls) { ExpectReferenceResults(RandomCalls(/*seed=*/1
 
 TEST_P(Conformance, CuttingChangesNoByte) {
   Draw draw(2);
-  for (const Calls& calls : {RandomCalls(/*seed=*/3), FlatQuantManySizes(), Amax()}) {
+  for (const Calls& calls :
+       {RandomCalls(/*seed=*/3), FlatQuantManySizes(), AsymmetricBlocks(), Amax()}) {
     for (const OpCall& call : calls) {
       const int64_t size = reference::MainInput(call).spec.num_bytes();
       const int64_t longest_chunk = 1 + size / draw.OneOf({1, 7, 200});

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tests/conformance/cases.h"
+#include "tests/reference/call.h"
 #include "tests/reference/tensors.h"
 
 namespace quantd::test {
@@ -34,7 +35,62 @@ Tensor TiesUnderScale(DType format, float scale, int64_t columns) {
   return Repeat({kFloat32, {std::ssize(values) / columns + 1, columns}}, values);
 }
 
+// Adds a call with block sizes, and the one that undoes it.
+void AddWithInverse(const OpCall& call, Calls& calls) {
+  const Tensors result = reference::Run(call);
+  OpCall inverse = {"dequantize", {{"x", result.at("y")}, {"scales", result.at("scale")}}};
+  if (result.contains("zero_point")) inverse.inputs["zero_points"] = result.at("zero_point");
+  for (const char* name : {"row_block_size", "col_block_size", "global_scale"}) {
+    if (call.attributes.contains(name)) inverse.attributes[name] = call.attributes.at(name);
+  }
+  calls.insert(calls.end(), {call, inverse});
+}
+
 }  // namespace
+
+Calls AsymmetricBlocks() {
+  Draw draw(35);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    for (const Tensor& x :
+         {draw.Normal({from, {2, 5, 136}}), draw.Normal({from, {2, 9000}}),
+          draw.Normal({from, {0, 8}}), draw.Scales({from, {3, 64}}),
+          Repeat({from, {3, 64}}, {-3, -0.5, -7}), draw.RowsAround(ExtremePeaks(from), 72),
+          Repeat({from, {1, 8}}, {static_cast<float>(reference::Largest(from)),
+                                  static_cast<float>(-reference::Largest(from))})}) {
+      for (const DType to : {kInt8, kInt4, kInt4x8}) {
+        for (const Attributes& block :
+             {Blocks(1, 32), Blocks(1, 128), Blocks(2, 5), Blocks(3, 21)}) {
+          AddWithInverse(With(With(Call("dynamic_asymmetric_quant", x, to), {}, block), {},
+                              {{"scale_dtype", NameOf(draw.OneOf(kFloatInputs))},
+                               {"scale_floor", draw.OneOf({0.0, 1e-3})}}),
+                         calls);
+        }
+      }
+    }
+  }
+  return calls;
+}
+
+Calls GloballyScaledBlocks() {
+  Draw draw(36);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    for (const Tensor& x : {draw.Normal({from, {7, 208}}), draw.Normal({from, {2, 9002}}),
+                            draw.RowsAround(ExtremePeaks(from), 72)}) {
+      for (const DType to : {kFloat4E2M1, kInt4, kFloat8E4M3}) {
+        for (const double global_scale : {1.0, 671.3, 1e-3}) {
+          for (const DType scale : {kFloat8E4M3, from}) {
+            AddWithInverse(With(With(Call("dynamic_block_quant", x, to), {}, Blocks(1, 16)), {},
+                                {{"scale_dtype", NameOf(scale)}, {"global_scale", global_scale}}),
+                           calls);
+          }
+        }
+      }
+    }
+  }
+  return calls;
+}
 
 Calls Amax() {
   Draw draw(29);

@@ -85,6 +85,8 @@ TEST(Registry, InfersOutputs) {
        "y=int8[2, 576, 257] scale=float32[2, 5, 3]"},
       {"dynamic_block_quant x:f32:3x3 col_block_size=9223372036854775807",
        "y=int8[3, 3] scale=float32[3, 1]"},
+      {"dynamic_asymmetric_quant x:f16:3x256 dtype=int4",
+       "y=int4[3, 256] scale=float32[3, 2] zero_point=int8[3, 2]"},
       {"dynamic_mx_quant x:f32:3x66", "y=float4_e2m1[3, 66] scale=float8_e8m0[3, 2, 2]"},
       {"dequantize x:uint8:3x33 scales:uint8:3x2x2 input_dtype=float4_e2m1 "
        "scales_dtype=float8_e8m0",
@@ -181,6 +183,9 @@ TEST(Registry, NamesTheArgumentItsValueAndTheFix) {
       {"dynamic_quant x:f32:2x3 group_index:int32:2", "'group_index' is not offered yet"},
       {"dynamic_quant x:f32:2x3 dst_type_max=-1", "dst_type_max is -1"},
       {"dynamic_quant x:f32:2x3 dst_type_max=1e-60", "dst_type_max is '1e-60'"},
+      {"dynamic_block_quant x:f32:2x3 global_scale=0", "global_scale is 0; give a positive"},
+      {"dequantize x:int8:2x3 scales:f32:2 global_scale=2", "with its col_block_size"},
+      {"dequantize x:int8:2x3 scales:float8_e4m3fn:2 axis=0", "with its col_block_size"},
       {"dynamic_quant x:f32:2x3 scale_floor=-1", "scale_floor is -1; give 0 or more"},
       {"dynamic_block_quant x:f32:2x3 min_scale=1", "'min_scale' is not offered yet"},
       {"dynamic_block_quant x:f32:2x3 row_block_size=0", "row_block_size is 0; give 1 or more"},

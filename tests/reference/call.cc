@@ -83,7 +83,8 @@ DynamicOptions DynamicOptionsOf(const OpCall& call) {
   return {.dtype = DTypeOr(call, "dtype", DType::kInt8),
           .dst_type_max = FloatOr(call, "dst_type_max", 0),
           .scale_dtype = DTypeOr(call, "scale_dtype", DType::kFloat32),
-          .scale_floor = FloatOr(call, "scale_floor", 0)};
+          .scale_floor = FloatOr(call, "scale_floor", 0),
+          .global_scale = FloatOr(call, "global_scale", 1)};
 }
 
 Tensors Named(const Tensor& y) { return {{"y", y}}; }
@@ -128,6 +129,11 @@ Tensors Run(const OpCall& call, const Deviation& deviation) {
     return Named(DynamicBlockQuant(x, BlockSizeOf(call).value_or(BlockSize()),
                                    DynamicOptionsOf(call), deviation));
   }
+  if (call.op == "dynamic_asymmetric_quant") {
+    const auto [y, scale, zero_point] =
+        DynamicAsymmetricQuant(x, BlockSizeOf(call).value_or(BlockSize()), DynamicOptionsOf(call));
+    return {{"y", y}, {"scale", scale}, {"zero_point", zero_point}};
+  }
   if (call.op == "dynamic_mx_quant") {
     return Named(DynamicMxQuant(x, DTypeOr(call, "dtype", DType::kFloat4E2M1),
                                 FloatOr(call, "dst_type_max", 0)));
@@ -137,7 +143,8 @@ Tensors Run(const OpCall& call, const Deviation& deviation) {
                             OptionalInput(call, "zero_points"),
                             {.dtype = DTypeOr(call, "dtype", DType::kFloat32),
                              .axis = Find<int64_t>(call, "axis"),
-                             .block = BlockSizeOf(call)}));
+                             .block = BlockSizeOf(call),
+                             .global_scale = FloatOr(call, "global_scale", 1)}));
   }
   throw std::invalid_argument("the reference has no operator " + call.op);
 }

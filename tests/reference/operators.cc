@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -149,7 +150,8 @@ Code DynamicScale(float amax, const DynamicOptions& options, const Deviation& de
   if (!std::isfinite(amax)) return CastValue(amax, options.scale_dtype);
   const float limit =
       options.dst_type_max != 0 ? options.dst_type_max : static_cast<float>(Largest(options.dtype));
-  const float scale = std::max(Divide(amax, limit, deviation.scale_ulps), options.scale_floor);
+  const float scale = std::max(Divide(amax, limit, deviation.scale_ulps) * options.global_scale,
+                               options.scale_floor);
   const Code code = Encode(options.scale_dtype, scale);
   // Code 1 is the smallest positive value.
   return code == 0 && amax != 0 ? 1 : code;
@@ -163,9 +165,11 @@ Quantized QuantizeGroups(const Shape& shape, const std::vector<float>& values,
     codes.push_back(DynamicScale(amax, options, deviation));
   }
   const Tensor scale = FromCodes({options.scale_dtype, grouping.scale_shape}, codes);
-  return {EncodeQuotients({options.dtype, shape}, values, FloatsOf(scale), grouping,
-                          deviation.quotient_ulps),
-          scale};
+  std::vector<float> divisors = FloatsOf(scale);
+  for (float& divisor : divisors) divisor /= options.global_scale;
+  return {
+      EncodeQuotients({options.dtype, shape}, values, divisors, grouping, deviation.quotient_ulps),
+      scale};
 }
 
 int MxScale(float amax, DType dtype, double dst_type_max) {
@@ -277,6 +281,43 @@ Quantized DynamicBlockQuant(const Tensor& x, BlockSize block, const DynamicOptio
                         deviation);
 }
 
+WithZeroPoints DynamicAsymmetricQuant(const Tensor& x, BlockSize block,
+                                      const DynamicOptions& options) {
+  const Grouping blocks = ByBlock(x.spec.shape, block);
+  const std::vector<float> values = FloatsOf(x);
+  std::vector<float> above = values;
+  std::vector<float> below = values;
+  for (float& value : above) value = value < 0 ? 0 : value;
+  for (float& value : below) value = value > 0 ? 0 : value;
+  above = AmaxOfGroups(above, blocks);
+  below = AmaxOfGroups(below, blocks);
+
+  const auto highest = static_cast<float>(Largest(options.dtype));
+  const float lowest = -highest - 1;
+  DynamicOptions by_width = options;
+  by_width.dst_type_max = highest - lowest;
+  std::vector<Code> scale_codes;
+  for (size_t i = 0; i < above.size(); ++i) {
+    float width = above[i] + below[i];
+    if (std::isfinite(above[i]) && std::isfinite(below[i])) width = std::min(width, FLT_MAX);
+    scale_codes.push_back(DynamicScale(width, by_width, {}));
+  }
+  const Tensor scale = FromCodes({options.scale_dtype, blocks.scale_shape}, scale_codes);
+  const std::vector<float> scales = FloatsOf(scale);
+  std::vector<float> zeros;
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const Code code = Encode(options.dtype, lowest + below[i] / scales[i]);
+    zeros.push_back(static_cast<float>(Decode(options.dtype, code)));
+  }
+  std::vector<Code> codes;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t j = blocks.scale_of(i);
+    codes.push_back(Encode(options.dtype, values[i] / scales[j] + zeros[j]));
+  }
+  return {FromCodes({options.dtype, x.spec.shape}, codes), scale,
+          FromFloats({DType::kInt8, blocks.scale_shape}, zeros)};
+}
+
 Quantized DynamicMxQuant(const Tensor& x, DType dtype, float dst_type_max) {
   const Grouping blocks = ByMxBlock(x.spec.shape);
   const std::vector<float> values = FloatsOf(x);
@@ -301,7 +342,7 @@ Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Ten
   std::vector<float> values = FloatsOf(x);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     if (zero_points) values[i] -= offsets[grouping.scale_of(i)];
-    values[i] *= factors[grouping.scale_of(i)];
+    values[i] *= factors[grouping.scale_of(i)] / options.global_scale;
   }
   return FromFloats({options.dtype, x.spec.shape}, values);
 }

@@ -60,6 +60,7 @@ struct DynamicOptions {
   float dst_type_max = 0;
   DType scale_dtype = DType::kFloat32;
   float scale_floor = 0;
+  float global_scale = 1;
 };
 Quantized DynamicQuant(const Tensor& x, const std::optional<Tensor>& smooth_scales,
                        const DynamicOptions& options = {}, const Deviation& deviation = {});
@@ -71,12 +72,21 @@ struct BlockSize {
 Quantized DynamicBlockQuant(const Tensor& x, BlockSize block, const DynamicOptions& options = {},
                             const Deviation& deviation = {});
 
+struct WithZeroPoints {
+  Tensor y;
+  Tensor scale;
+  Tensor zero_point;
+};
+WithZeroPoints DynamicAsymmetricQuant(const Tensor& x, BlockSize block,
+                                      const DynamicOptions& options);
+
 Quantized DynamicMxQuant(const Tensor& x, DType dtype = DType::kFloat4E2M1, float dst_type_max = 0);
 
 struct DequantizeOptions {
   DType dtype = DType::kFloat32;
   std::optional<int64_t> axis;
   std::optional<BlockSize> block;
+  float global_scale = 1;
 };
 Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Tensor>& zero_points,
                   const DequantizeOptions& options = {});

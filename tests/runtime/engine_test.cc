@@ -31,7 +31,9 @@ Op SwapOp() {
                 .launch = {PackScales(), {arguments.Input("a").shape[0], {a, b}, {b, a}}},
                 .bind = bind};
   };
-  return {{.name = "swap", .inputs = {{"a"}, {"b"}, {"key"}}, .outputs = {{"from_b"}, {"from_a"}}},
+  return {{.name = "swap",
+           .inputs = {{"a"}, {"b"}, {"key"}},
+           .outputs = {{"from_b"}, {"from_a"}, {"left_out"}}},
           plan};
 }
 
@@ -104,6 +106,14 @@ class EngineTest : public testing::Test {
   ScriptedDevice* steady_;
   std::optional<Engine> engine_;
 };
+
+TEST_F(EngineTest, GivesOnlyTheOutputsThatAPlanHas) {
+  const auto job = Start(1);
+  EXPECT_EQ(job->planned().NamedOutputs().back().name, "from_a");
+  ASSERT_TRUE(IsOk(FeedUnits(*job, 1)));
+  flaky_->ReleaseAll();
+  EXPECT_EQ(job->TakeResult().value().value().size(), 2);
+}
 
 TEST_F(EngineTest, GivesTheSameBytesHoweverInputIsCutAndSlabsAreDelayedReorderedOrFailed) {
   std::mt19937 random(7);

@@ -12,7 +12,7 @@
 namespace quantd::ascend {
 
 using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
-                                      BlockDequantize, ChannelDequantize, MxQuantize, MxDequantize>;
+                                      BlockDequantize, ChannelDequantize>;
 
 absl::StatusOr<Recipe> MakeRecipe(const Quantize& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const ChannelDequantize& c, Target target);
@@ -21,8 +21,9 @@ absl::StatusOr<Recipe> MakeRecipe(const Convert& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const PackScales& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const FlatQuant& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target);
-absl::StatusOr<Recipe> MakeRecipe(const MxQuantize& c, Target target);
-absl::StatusOr<Recipe> MakeRecipe(const MxDequantize& c, Target target);
+
+// For blocks other than MX's, with the kernel that also takes channel scales.
+absl::StatusOr<Recipe> DequantizeRuns(const BlockDequantize& c, Target target);
 
 template <typename... Args>
 absl::Status Decline(const absl::FormatSpec<Args...>& format, const Args&... args) {

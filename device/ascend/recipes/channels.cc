@@ -193,27 +193,29 @@ absl::StatusOr<Recipe> MakeRecipe(const ChannelDequantize& c, Target target) {
 }
 
 // Blocks that are one row high and all as wide are the rows of another matrix.
-absl::StatusOr<Recipe> MakeRecipe(const BlockDequantize& c, Target target) {
+absl::StatusOr<Recipe> DequantizeRuns(const BlockDequantize& c, Target target) {
   const Cann& cann = target.cann;
-  const BlockGrid& grid = c.grid;
+  const BlockGrid& grid = c.scales.grid;
+  const DType scales = c.scales.dtype;
   QUANTD_RETURN_IF_ERROR(RequireAntiQuant(target, c.x, c.y));
   if (!target.chip.dequantizes_any_axis) return LastAxisOnly(target.chip);
   if (grid.block_rows != 1 || grid.columns % grid.block_columns != 0 ||
       grid.block_columns % InfoOf(FormatDType(c.x)).packing != 0) {
     return Decline("the kernel takes blocks of one row and whole bytes, with no ragged edge");
   }
-  if (c.zero_points) return Decline("the kernel adds its offsets, so it takes no zero points");
-  if (c.scales != DType::kFloat32 && !(c.scales == DType::kBFloat16 && IsInteger(c.x))) {
-    return Decline("the kernel takes no %s scales for %s", NameOf(c.scales), NameOf(c.x));
+  if (c.scales.zero_points)
+    return Decline("the kernel adds its offsets, so it takes no zero points");
+  if (scales != DType::kFloat32 && !(scales == DType::kBFloat16 && IsInteger(c.x))) {
+    return Decline("the kernel takes no %s scales for %s", NameOf(scales), NameOf(c.x));
   }
   return [&](const Slab& slab) {
     SlabCursor cursor(slab);
     const int64_t blocks = slab.num_units * grid.blocks_per_band;
     const Shape shape = {blocks, grid.block_columns};
-    return std::vector{
-        Call{.inputs = {cursor.Read(0, {c.x, shape}), cursor.Read(1, {c.scales, {blocks, 1}})},
-             .outputs = {cursor.Write(0, {c.y, shape})},
-             .plan = [&](const Descriptors& t) { return PlanAntiQuant(cann, t, c.y); }}};
+    return std::vector{Call{
+        .inputs = {cursor.Read(0, {c.x, shape}), cursor.Read(1, {c.scales.dtype, {blocks, 1}})},
+        .outputs = {cursor.Write(0, {c.y, shape})},
+        .plan = [&](const Descriptors& t) { return PlanAntiQuant(cann, t, c.y); }}};
   };
 }
 

@@ -1,4 +1,4 @@
-// The computations that find a scale for each row or block, and the one that undoes MX blocks.
+// The computations that find a scale for each row or block, and the one that undoes them.
 #include <algorithm>
 #include <optional>
 
@@ -14,10 +14,17 @@ absl::Status DefaultLimitOnly(float dst_type_max) {
   return Decline("the kernel cannot scale to a dst_type_max of %g", dst_type_max);
 }
 
+// The kernels know no floor, so their result stands only where every scale is above it.
+std::function<absl::Status(const StagedBytes&)> CheckOf(const BlockQuantize& c,
+                                                        const BlockGrid& grid) {
+  return OnOutputScales(
+      {.values_dtype = c.x, .scale_dtype = c.scales.dtype, .grid = grid, .floor = c.scale_floor});
+}
+
 absl::StatusOr<Recipe> QuantizeRows(const BlockQuantize& c, Target target) {
   const Cann& cann = target.cann;
   const Chip& chip = target.chip;
-  const int64_t columns = c.grid.columns;
+  const int64_t columns = c.scales.grid.columns;
   QUANTD_RETURN_IF_ERROR(Require(chip, Work::kQuantizeRows, c.x, c.y));
   if (columns == 0) return Decline("the kernel writes no scale for an empty row");
   if (columns % chip.row_multiple != 0) {
@@ -57,13 +64,11 @@ absl::StatusOr<Recipe> QuantizeRows(const BlockQuantize& c, Target target) {
   return [&c, columns, smooth_scales, plan](const Slab& slab) {
     SlabCursor cursor(slab);
     const int64_t rows = slab.num_units;
-    const BlockGrid grid = {
-        .rows = rows, .columns = columns, .block_columns = columns, .blocks_per_band = 1};
-    Call call = {
-        .inputs = {cursor.Read(0, {c.x, {rows, columns}})},
-        .outputs = {cursor.Write(0, {c.y, {rows, columns}}), cursor.Write(1, {c.scale, {rows}})},
-        .plan = plan,
-        .check = OnOutputScales({c.x, c.scale, grid})};
+    Call call = {.inputs = {cursor.Read(0, {c.x, {rows, columns}})},
+                 .outputs = {cursor.Write(0, {c.y, {rows, columns}}),
+                             cursor.Write(1, {c.scales.dtype, {rows}})},
+                 .plan = plan,
+                 .check = CheckOf(c, BlockGrid::Rows(rows, columns))};
     smooth_scales.AddTo(call, {columns});
     return std::vector{call};
   };
@@ -82,7 +87,7 @@ std::optional<int64_t> KernelBlockSize(absl::Span<const int64_t> sizes, int64_t 
 absl::StatusOr<Recipe> QuantizeBlocks(const BlockQuantize& c, Target target) {
   const Cann& cann = target.cann;
   const Chip& chip = target.chip;
-  const BlockGrid& whole = c.grid;
+  const BlockGrid& whole = c.scales.grid;
   QUANTD_RETURN_IF_ERROR(Require(chip, Work::kQuantizeBlocks, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(Require(cann.block_quant));
   if (c.dst_type_max != LargestValue(c.y)) return DefaultLimitOnly(c.dst_type_max);
@@ -114,51 +119,43 @@ absl::StatusOr<Recipe> QuantizeBlocks(const BlockQuantize& c, Target target) {
         shape.insert(shape.begin(), grid.batches);
         scale_shape.insert(scale_shape.begin(), grid.batches);
       }
-      calls.push_back(
-          {.inputs = {cursor.Read(0, {c.x, shape})},
-           .outputs = {cursor.Write(0, {c.y, shape}), cursor.Write(1, {c.scale, scale_shape})},
-           .plan = plan,
-           .check = OnOutputScales({c.x, c.scale, grid})});
+      calls.push_back({.inputs = {cursor.Read(0, {c.x, shape})},
+                       .outputs = {cursor.Write(0, {c.y, shape}),
+                                   cursor.Write(1, {c.scales.dtype, scale_shape})},
+                       .plan = plan,
+                       .check = CheckOf(c, grid)});
     }
     return calls;
   };
 }
 
 // A slab's pairs of blocks, as the rows of a few matrices.
-std::vector<MxGrid> MxParts(const Slab& slab, const MxGrid& whole) {
-  std::vector<MxGrid> parts;
+std::vector<BlockGrid> MxParts(const Slab& slab, const BlockGrid& whole) {
+  std::vector<BlockGrid> parts;
   for (const Rectangle& pairs :
-       Rectangles(slab.first_unit, slab.num_units, whole.pairs_per_row())) {
-    const int64_t rest_of_row = whole.columns - pairs.first_channel * MxGrid::kPair;
-    parts.push_back({pairs.outer, std::min(pairs.channels * MxGrid::kPair, rest_of_row)});
+       Rectangles(slab.first_unit, slab.num_units, whole.units_per_band())) {
+    const int64_t rest_of_row = whole.columns - pairs.first_channel * kMxPair;
+    parts.push_back(BlockGrid::Mx(pairs.outer, std::min(pairs.channels * kMxPair, rest_of_row)));
   }
   return parts;
 }
 
-TensorSpec ValuesOf(const MxGrid& grid, DType dtype) { return {dtype, {grid.rows, grid.columns}}; }
-TensorSpec ScalesOf(const MxGrid& grid) {
-  return {DType::kFloat8E8M0, {grid.rows, grid.pairs_per_row(), 2}};
+TensorSpec ValuesOf(const BlockGrid& mx, DType dtype) { return {dtype, {mx.rows, mx.columns}}; }
+TensorSpec ScalesOf(const BlockGrid& mx) {
+  return {DType::kFloat8E8M0, {mx.rows, mx.units_per_band(), 2}};
 }
 
-}  // namespace
-
-absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target) {
-  if (c.scale != DType::kFloat32) return Decline("the kernel writes float32 scales only");
-  if (c.scale_floor != 0) return Decline("the kernel has no scale_floor");
-  return c.grid.is_by_rows() ? QuantizeRows(c, target) : QuantizeBlocks(c, target);
-}
-
-absl::StatusOr<Recipe> MakeRecipe(const MxQuantize& c, Target target) {
+absl::StatusOr<Recipe> QuantizeMx(const BlockQuantize& c, Target target) {
   constexpr int64_t kOcpRule = 0;
   constexpr int64_t kLimitRule = 2;
   const Cann& cann = target.cann;
   QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kQuantizeMx, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(Require(cann.mx_quant));
   // A slab may hold nothing but the last pair of a row.
-  if (const int64_t tail = c.grid.columns % MxGrid::kPair;
-      c.x == DType::kFloat32 && 0 < tail && tail < MxGrid::kBlock) {
+  if (const int64_t tail = c.scales.grid.columns % kMxPair;
+      c.x == DType::kFloat32 && 0 < tail && tail < kMxBlock) {
     return Decline("the kernel takes at least %d float32 values, and these rows end in %d",
-                   MxGrid::kBlock, tail);
+                   kMxBlock, tail);
   }
   if (c.dst_type_max != 0) {
     // The kernel rounds any other amax to bfloat16.
@@ -169,35 +166,35 @@ absl::StatusOr<Recipe> MakeRecipe(const MxQuantize& c, Target target) {
   }
   const auto plan = [&](const Descriptors& t) {
     if (c.dst_type_max == 0) {
-      return cann.mx_quant.Plan(t.in[0], -1, "rint", AclTypeOf(c.y), MxGrid::kBlock, kOcpRule,
-                                t.out[0], t.out[1]);
+      return cann.mx_quant.Plan(t.in[0], -1, "rint", AclTypeOf(c.y), kMxBlock, kOcpRule, t.out[0],
+                                t.out[1]);
     }
-    return cann.mx_quant_v2.Plan(t.in[0], -1, "rint", AclTypeOf(c.y), MxGrid::kBlock, kLimitRule,
+    return cann.mx_quant_v2.Plan(t.in[0], -1, "rint", AclTypeOf(c.y), kMxBlock, kLimitRule,
                                  c.dst_type_max, t.out[0], t.out[1]);
   };
   return [&c, plan](const Slab& slab) {
     SlabCursor cursor(slab);
     std::vector<Call> calls;
-    for (const MxGrid& part : MxParts(slab, c.grid)) {
+    for (const BlockGrid& part : MxParts(slab, c.scales.grid)) {
       calls.push_back(
           {.inputs = {cursor.Read(0, ValuesOf(part, c.x))},
            .outputs = {cursor.Write(0, ValuesOf(part, c.y)), cursor.Write(1, ScalesOf(part))},
            .plan = plan,
-           .check = OnOutputScales({c.x, DType::kFloat8E8M0, BlocksOf(part)})});
+           .check = CheckOf(c, part)});
     }
     return calls;
   };
 }
 
-absl::StatusOr<Recipe> MakeRecipe(const MxDequantize& c, Target target) {
+absl::StatusOr<Recipe> DequantizeMx(const BlockDequantize& c, Target target) {
   const Cann& cann = target.cann;
   QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kDequantizeMx, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(Require(cann.anti_mx_quant));
   return [&](const Slab& slab) {
     SlabCursor cursor(slab);
     std::vector<Call> calls;
-    for (const MxGrid& part : MxParts(slab, c.grid)) {
-      ScaleCheck check = {c.x, DType::kFloat8E8M0, BlocksOf(part)};
+    for (const BlockGrid& part : MxParts(slab, c.scales.grid)) {
+      ScaleCheck check = {c.x, DType::kFloat8E8M0, part};
       // The kernel saturates where the definition gives infinity.
       if (c.y == DType::kFloat16) check.most = Float16::kMax / LargestValue(c.x);
       calls.push_back(
@@ -212,6 +209,22 @@ absl::StatusOr<Recipe> MakeRecipe(const MxDequantize& c, Target target) {
     }
     return calls;
   };
+}
+
+}  // namespace
+
+absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target) {
+  const BlockScales& scales = c.scales;
+  if (scales.is_mx()) return QuantizeMx(c, target);
+  if (scales.dtype != DType::kFloat32) return Decline("the kernel writes float32 scales only");
+  if (scales.zero_points) return Decline("the kernel chooses no whole zero points");
+  if (scales.global_scale != 1) return Decline("the kernel has no global_scale");
+  return scales.grid.is_by_rows() ? QuantizeRows(c, target) : QuantizeBlocks(c, target);
+}
+
+absl::StatusOr<Recipe> MakeRecipe(const BlockDequantize& c, Target target) {
+  if (c.scales.global_scale != 1) return Decline("the kernel has no global_scale");
+  return c.scales.is_mx() ? DequantizeMx(c, target) : DequantizeRuns(c, target);
 }
 
 }  // namespace quantd::ascend

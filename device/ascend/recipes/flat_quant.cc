@@ -47,19 +47,16 @@ Planned Plan(const FlatQuant& c, const Cann& cann, const Descriptors& t) {
 
 // The next `tokens` of a slab, without the matrices.
 Call NextTokens(const FlatQuant& c, int64_t tokens, SlabCursor& cursor) {
-  const MxGrid flat = {tokens, c.rows * c.columns};
+  const int64_t width = c.rows * c.columns;
   Call call = {.inputs = {cursor.Read(0, {c.x, {tokens, c.rows, c.columns}})}};
   ScaleCheck check = {.values_dtype = c.x, .mixes_rows = true};
   if (IsMx(c)) {
     check.scale_dtype = DType::kFloat8E8M0;
-    check.grid = BlocksOf(flat);
-    call.outputs = {cursor.Write(0, {c.y, {tokens, flat.columns}}),
-                    cursor.Write(1, {check.scale_dtype, {tokens, flat.pairs_per_row(), 2}})};
+    check.grid = BlockGrid::Mx(tokens, width);
+    call.outputs = {cursor.Write(0, {c.y, {tokens, width}}),
+                    cursor.Write(1, {check.scale_dtype, {tokens, check.grid.units_per_band(), 2}})};
   } else {
-    check.grid = {.rows = tokens,
-                  .columns = flat.columns,
-                  .block_columns = flat.columns,
-                  .blocks_per_band = 1};
+    check.grid = BlockGrid::Rows(tokens, width);
     check.least = kLeastInt4Scale;
     call.outputs = {cursor.Write(0, {c.y, {tokens, c.rows, c.columns}}),
                     cursor.Write(1, {check.scale_dtype, {tokens}})};

@@ -48,6 +48,7 @@ absl::Status ScaleCheck::operator()(const uint8_t* values, const uint8_t* scales
         const uint32_t code =
             scalar::CodeAt<Format::kBits>(scales, band * grid.blocks_per_band + block);
         const float scale = scalar::Decode(format, code);
+        if (scale < floor) return Decline("a scale is %g, and the kernel has no floor", scale);
         if (least <= scale && scale <= most) continue;
         if (code == 0 && (zero_row || IsZeroBlock(*this, values, band, block))) continue;
         return Decline("a scale is %g, and the kernel is right only from %g to %g", scale, least,
@@ -61,13 +62,6 @@ absl::Status ScaleCheck::operator()(const uint8_t* values, const uint8_t* scales
 
 std::function<absl::Status(const StagedBytes&)> OnOutputScales(const ScaleCheck& check) {
   return [check](const StagedBytes& staged) { return check(staged.in[0], staged.out[1]); };
-}
-
-BlockGrid BlocksOf(const MxGrid& grid) {
-  return {.rows = grid.rows,
-          .columns = grid.columns,
-          .block_columns = MxGrid::kBlock,
-          .blocks_per_band = 2 * grid.pairs_per_row()};
 }
 
 }  // namespace quantd::ascend

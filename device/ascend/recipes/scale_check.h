@@ -24,10 +24,9 @@ struct ScaleCheck {
   float most = 0x1p100F;
   // Each row is transformed first, so a block is known to be zero only if all of its row is.
   bool mixes_rows = false;
+  // A scale below this would have been raised to it, that of a block of zeros too.
+  float floor = 0;
 };
-
-// The blocks of MX rows, with the spare scale of an odd number as an empty block.
-BlockGrid BlocksOf(const MxGrid& grid);
 
 // As the check of a call whose first input has the values, and whose last output has their scales.
 std::function<absl::Status(const StagedBytes&)> OnOutputScales(const ScaleCheck& check);

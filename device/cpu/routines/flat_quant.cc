@@ -28,12 +28,14 @@ TokenEncoder Int4Encoder(const FlatQuant& c) {
 }
 
 TokenEncoder MxEncoder(const FlatQuant& c) {
-  return [count = c.rows * c.columns, narrow = Pipeline::Casting(DType::kFloat32, DType::kBFloat16),
-          encoder = BlockEncoder::Mx(DType::kBFloat16, c.y, c.dst_type_max)](
-             const uint8_t* u, uint8_t* spare, uint8_t* y, uint8_t* scale) {
-    narrow.Run(u, count, spare);
-    encoder.EncodePairs(spare, count, y, scale);
-  };
+  const int64_t count = c.rows * c.columns;
+  return
+      [count, narrow = Pipeline::Casting(DType::kFloat32, DType::kBFloat16),
+       encoder = BlockEncoder({DType::kBFloat16, c.y, BlockScales::Mx(1, count), c.dst_type_max})](
+          const uint8_t* u, uint8_t* spare, uint8_t* y, uint8_t* scale) {
+        narrow.Run(u, count, spare);
+        encoder.Encode(spare, 1, count, {y, scale});
+      };
 }
 
 Routine MakeRoutine(const FlatQuant& flat_quant) {

@@ -64,14 +64,14 @@ TEST(NzMap, FindsEachElementAndItsChannel) {
 
 TEST(ScaleMap, NumbersMxBlocksWithTheirSpareCodes) {
   for (const int64_t columns : {int64_t{2}, int64_t{32}, int64_t{96}, int64_t{130}, kHuge + 8}) {
-    const MxGrid grid = {.rows = 1000, .columns = columns};
+    const BlockGrid grid = BlockGrid::Mx(1000, columns);
     const Slicing bytes =
-        PartitionOf(MxDequantize{.x = DType::kFloat8E4M3, .grid = grid}).inputs[0];
-    for (const int64_t first : {int64_t{0}, int64_t{1}, 3 * grid.pairs_per_row() - 1}) {
-      const ScaleMap map = ScaleMap::ForMx(grid, first);
+        PartitionOf(BlockDequantize{.x = DType::kFloat8E4M3, .scales = {grid}}).inputs[0];
+    for (const int64_t first : {int64_t{0}, int64_t{1}, 3 * grid.units_per_band() - 1}) {
+      const ScaleMap map = ScaleMap::ForBlocks(grid, first);
       for (uint32_t i = 0; i < 500; ++i) {
         const int64_t element = bytes.OffsetOf(first) + i;
-        ASSERT_EQ(map.ScaleOf(i), element / columns * 2 * grid.pairs_per_row() +
+        ASSERT_EQ(map.ScaleOf(i), element / columns * 2 * grid.units_per_band() +
                                       element % columns / 32 - 2 * first);
       }
     }
@@ -83,7 +83,7 @@ BlockGrid Grid(int64_t rows, int64_t columns, int64_t block_rows, int64_t block_
 }
 
 TEST(ScaleMap, FindsEverySeam) {
-  std::vector maps = {ScaleMap::ForChannels(33, 2, 64), ScaleMap::ForMx({9, 34}, 1)};
+  std::vector maps = {ScaleMap::ForChannels(33, 2, 64), ScaleMap::ForBlocks({9, 34}, 1)};
   for (int64_t columns = 33; columns < 80; ++columns) {
     maps.push_back(ScaleMap::ForBlocks(Grid(5, columns, 3, 33), 1));
   }
@@ -111,7 +111,7 @@ TEST(Teams, HoldEachChunkOfTheirBlockOnce) {
     const Teams teams(grid);
     const uint32_t size = teams.size().value();
     ASSERT_TRUE(size <= Teams::kMaxSize && (std::has_single_bit(size) || size % kWarpThreads == 0));
-    const Slicing bytes = PartitionOf(BlockQuantize{.grid = grid}).outputs[0];
+    const Slicing bytes = PartitionOf(BlockQuantize{.scales = {grid}}).outputs[0];
     constexpr int64_t kBands = 4;
     for (const int64_t first : {int64_t{0}, 2 * grid.bands_per_batch() - 1}) {
       const BlockMap map(grid, first);

@@ -231,8 +231,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   });
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int device) {
-  return CallFor(device, [&](Gpu& /*gpu*/) { *value = kMultiprocessors; });
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  return CallFor(device, [&](Gpu& gpu) {
+    *value = attribute == cudaDevAttrMultiProcessorCount ? kMultiprocessors : gpu.capability.first;
+  });
 }
 
 cudaError_t cudaGetDevice(int* device) {

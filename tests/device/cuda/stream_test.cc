@@ -1,0 +1,136 @@
+// Calls on memory that is on the GPU already, on the caller's own stream.
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/cuda/cuda_stream.h"
+#include "gtest/gtest.h"
+#include "runtime/in_place.h"
+#include "tests/conformance/cases.h"
+#include "tests/conformance/compare.h"
+#include "tests/device/cuda/on_gpu.h"
+#include "tests/reference/call.h"
+
+namespace quantd::test {
+namespace {
+
+struct Layout {
+  int64_t skipped_elements = 0;  // Before each input, as in a view.
+  int64_t slab_bytes = CudaStreamOptions().slab_bytes;
+  std::string on_host = "group_list";  // The input that the host has too.
+};
+
+class CallOnStream {
+ public:
+  CallOnStream(const OpCall& call, const Layout& layout)
+      : request_(RequestOf(call)),
+        planned_(Operators().PlanRequest(request_).value()),
+        slab_bytes_(layout.slab_bytes) {
+    Require(cudaSetDevice(0));
+    Require(cudaStreamCreate(&stream_));
+    for (const auto& [name, spec] : request_.inputs) {
+      const std::string bytes(call.inputs.at(name).bytes);
+      const int64_t skipped = layout.skipped_elements * CeilDiv(BitsOf(spec.dtype), 8);
+      uint8_t* const start = Allocate(skipped + std::ssize(bytes)) + skipped;
+      Require(cudaMemcpy(start, bytes.data(), bytes.size(), cudaMemcpyHostToDevice));
+      if (name == layout.on_host) on_host_ = bytes;
+      inputs_.push_back({start, name == layout.on_host ? on_host_.data() : nullptr});
+    }
+    for (const TensorSpec& spec : planned_.plan.outputs)
+      outputs_.push_back(Allocate(spec.num_bytes()));
+  }
+  ~CallOnStream() { EXPECT_EQ(cudaStreamDestroy(stream_), cudaSuccess); }
+
+  cudaStream_t stream() const { return stream_; }
+
+  absl::Status Enqueue() {
+    const auto stream =
+        OnCudaStream({stream_, [this](int64_t bytes) { return Allocate(bytes); }, slab_bytes_});
+    return EnqueueInPlace(*stream, request_, planned_, inputs_, outputs_);
+  }
+
+  Tensors Download() const {
+    Require(cudaDeviceSynchronize());
+    Tensors tensors;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const TensorSpec& spec = planned_.plan.outputs[i];
+      const Buffer bytes = Buffer::Allocate(spec.num_bytes());
+      Require(cudaMemcpy(bytes.data(), outputs_[i], bytes.size(), cudaMemcpyDeviceToHost));
+      tensors[std::string(planned_.schema->outputs[i].name)] = {spec, bytes.Share()};
+    }
+    return tensors;
+  }
+
+ private:
+  static const Registry& Operators() {
+    static const Registry registry = Registry::Builtin();
+    return registry;
+  }
+
+  uint8_t* Allocate(int64_t bytes) { return memory_.emplace_back(AllocateOnGpu(bytes)).get(); }
+
+  const Request request_;
+  const PlannedRequest planned_;
+  const int64_t slab_bytes_;
+  cudaStream_t stream_ = nullptr;
+  std::string on_host_;
+  std::vector<StreamInput> inputs_;
+  std::vector<void*> outputs_;
+  std::vector<std::shared_ptr<uint8_t>> memory_;
+};
+
+TEST(OnStream, GivesTheReferenceResultsAtAnyAlignmentAndInAnySlabs) {
+  Draw draw(40);
+  for (const Calls& calls :
+       {QuantizeScaleLayouts(), QuantizeOperandTypes(), QuantizeNz(), TransQuantParam(),
+        DynamicQuantRows(), MxQuantTails(), DequantizeScaleLayouts(), FlatQuantExactSums(),
+        FlatQuantGroupLists(), EmptyAndScalarTensors(), RandomCalls(/*seed=*/6)}) {
+    int computed = 0;
+    for (const OpCall& call : calls) {
+      const int64_t size = reference::MainInput(call).spec.num_bytes();
+      CallOnStream on_stream(call, {draw.OneOf({0, 1, 3}), 1 + size / draw.OneOf({1, 1, 3})});
+      const absl::Status status = on_stream.Enqueue();
+      if (absl::IsUnimplemented(status)) continue;
+      ASSERT_EQ(status, absl::OkStatus()) << Describe(call);
+      ASSERT_EQ(MatchReference(call, on_stream.Download(), true), absl::OkStatus());
+      ++computed;
+    }
+    EXPECT_GT(2 * computed, std::ssize(calls)) << Describe(calls.front());
+  }
+}
+
+OpCall QuantizeWith(float scale) {
+  return {"quantize",
+          {{"x", Repeat({DType::kFloat16, {4, 64}}, {1, 2, 3})},
+           {"scales", Repeat({DType::kFloat16, {64}}, {scale})}},
+          {{"dtype", "hifloat8"}}};
+}
+
+TEST(OnStream, ReturnsWhileEarlierWorkHoldsTheStream) {
+  CallOnStream call(QuantizeWith(0.5F), {.skipped_elements = 1});
+  std::promise<void> release;
+  std::future<void> released = release.get_future();
+  Require(cudaLaunchHostFunc(
+      call.stream(), [](void* future) { static_cast<std::future<void>*>(future)->wait(); },
+      &released));
+  EXPECT_EQ(call.Enqueue(), absl::OkStatus());
+  EXPECT_EQ(cudaStreamQuery(call.stream()), cudaErrorNotReady);
+  release.set_value();
+  EXPECT_EQ(MatchReference(QuantizeWith(0.5F), call.Download(), true), absl::OkStatus());
+}
+
+TEST(OnStream, ChecksTheValuesThatTheHostHas) {
+  EXPECT_EQ(CallOnStream(QuantizeWith(NAN), {.on_host = "scales"}).Enqueue(),
+            absl::InvalidArgumentError("quantize: scales[0] is nan; give finite values"));
+}
+
+TEST(OnStream, DeclinesWhatHasNoKernel) {
+  const Tensor x = Repeat({DType::kFloat32, {4, 64}}, {1});
+  for (const char* op : {"amax", "dynamic_asymmetric_quant"})
+    EXPECT_TRUE(absl::IsUnimplemented(CallOnStream({op, {{"x", x}}}, {}).Enqueue())) << op;
+}
+
+}  // namespace
+}  // namespace quantd::test
