@@ -21,8 +21,14 @@ add_subdirectory(ops)
 add_subdirectory(runtime)
 
 if(QUANTD_RPC)
-  # Debian has no config file for Protobuf.
-  find_package(Protobuf MODULE REQUIRED)
+  find_package(Protobuf CONFIG QUIET)
+  if(Protobuf_FOUND)
+    set(protobuf_mode CONFIG)
+  else()
+    # Debian has no config file for it.
+    set(protobuf_mode MODULE)
+    find_package(Protobuf MODULE REQUIRED)
+  endif()
   find_package(gRPC CONFIG REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   find_package(nlohmann_json CONFIG REQUIRED)

@@ -9,10 +9,9 @@
 #include <memory>
 
 #include "absl/container/inlined_vector.h"
-#include "base/errors.h"
 #include "base/math.h"
-#include "base/text.h"
 #include "bindings/module.h"
+#include "device/discover.h"
 #include "runtime/engine.h"
 #include "runtime/in_place.h"
 #include "tensor/parse_dtype.h"
@@ -42,17 +41,21 @@ void PreferHugePages(void* address, size_t size) {
   }
 }
 
+// Apart from the executor's, so that planning starts no device.
+const Registry& Operators() {
+  static const auto* const registry = new Registry(Registry::Builtin());
+  return *registry;
+}
+
 // A checked call without its data, which Python keeps for the next call of the same shapes.
 class PlannedCall {
  public:
   PlannedCall(std::string op, const InputSpecs& inputs, Attributes attributes)
       : request_{.op = std::move(op), .attributes = std::move(attributes)} {
     for (const auto& [name, dtype, shape] : inputs) {
-      const absl::StatusOr<DType> parsed = ParseDType(dtype);
-      RaiseIfError(WithContext("the dtype of " + Quote(name), parsed.status()));
-      request_.inputs.push_back({name, {*parsed, {shape.begin(), shape.end()}}});
+      request_.inputs.push_back(ValueOrRaise(ParseSpec(name, dtype, shape)));
     }
-    planned_ = ValueOrRaise(ExecutorOfProcess().engine().registry().PlanRequest(request_));
+    planned_ = ValueOrRaise(Operators().PlanRequest(request_));
   }
 
   std::vector<std::pair<std::string, Dimensions>> Outputs() const {
@@ -83,6 +86,31 @@ class PlannedCall {
     RaiseIfError(status);
   }
 
+  // `inputs` has each one's address on the GPU, and its bytes on the host or None. Returns false if
+  // the GPU has no kernel for the call.
+  bool EnqueueOnCuda(const std::vector<std::pair<nb::object, nb::object>>& inputs,
+                     const nb::list& outputs, nb::handle handle,
+                     const nb::callable& allocate) const {
+    std::vector<StreamInput> sources;
+    sources.reserve(inputs.size());
+    for (const auto& [on_device, on_host] : inputs)
+      sources.push_back({AddressOf(on_device), on_host.is_none() ? nullptr : AddressOf(on_host)});
+    absl::InlinedVector<void*, 2> targets;
+    for (const nb::handle output : outputs) targets.push_back(AddressOf(output));
+    const auto stream = OpenCudaStream({AddressOf(handle), [&](int64_t bytes) {
+                                          const nb::gil_scoped_acquire held;
+                                          return static_cast<uint8_t*>(AddressOf(allocate(bytes)));
+                                        }});
+    absl::Status status = stream.status();
+    if (status.ok()) {
+      const ReleasedGil released;
+      status = EnqueueInPlace(**stream, request_, planned_, sources, targets);
+    }
+    if (absl::IsUnimplemented(status)) return false;
+    RaiseIfError(status);
+    return true;
+  }
+
  private:
   Request request_;
   PlannedRequest planned_;
@@ -94,7 +122,8 @@ void DefineOperators(nb::module_& module) {
   nb::class_<PlannedCall>(module, "PlannedCall")
       .def(nb::init<std::string, const InputSpecs&, Attributes>())
       .def("outputs", &PlannedCall::Outputs)
-      .def("run", &PlannedCall::Run);
+      .def("run", &PlannedCall::Run)
+      .def("enqueue_on_cuda", &PlannedCall::EnqueueOnCuda);
 }
 
 }  // namespace quantd::bindings

@@ -5,10 +5,9 @@
 
 #include "base/log.h"
 #include "base/tuning.h"
-#include "google/protobuf/stubs/common.h"
-#include "grpc/support/log.h"
 #include "server/flags.h"
 #include "server/server.h"
+#include "server/telemetry/library_logs.h"
 
 namespace quantd {
 namespace {
@@ -21,23 +20,6 @@ sigset_t BlockStopSignals() {
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
-}
-
-// The libraries' own lines would break the log's format, and can hold a caller's text. Releases
-// that have dropped these hooks log through Abseil.
-void AdoptLibraryLogs() {
-#ifdef GPR_ERROR
-  gpr_set_log_function([](gpr_log_func_args* line) {
-    Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
-        "gRPC: %s", line->message);
-  });
-#endif
-#ifdef GOOGLE_LOG
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        Log(LogLevel::kDebug, "Protobuf: %s", message);
-      });
-#endif
 }
 
 void Announce(const Server& server) {

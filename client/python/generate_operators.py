@@ -18,6 +18,8 @@ from quantd._calls import Array, DType, Quantized
 
 __all__ = {names}
 
+OUTPUT_COUNTS = {counts}
+
 
 class Operators:
     """A method for each operator. An attribute left as None takes the operator's default."""
@@ -89,6 +91,7 @@ def module_for(ops: list[Schema]) -> str:
     names = sorted(["run", *(op["name"] for op in ops)])
     return _MODULE.format(
         names=names,
+        counts={op["name"]: len(op["outputs"]) for op in ops},
         methods="".join(map(_method, ops)),
         functions="\n".join(f"{name} = _here.{name}" for name in names),
     )

@@ -67,14 +67,14 @@ Signature SignatureOf(const Registry& registry, const OpSchema& schema) {
 void Describe(const NamedSpec& tensor, inference::ModelMetadataResponse::Tensor& entry) {
   entry.set_name(tensor.name);
   entry.set_datatype(CarrierOf(tensor.spec.dtype).name);
-  entry.mutable_shape()->Resize(tensor.spec.rank(), kAnySize);
+  for (int i = 0; i < tensor.spec.rank(); ++i) entry.add_shape(kAnySize);
 }
 
 template <class Entry>
 Entry& Configure(const NamedSpec& tensor, Entry& entry) {
   entry.set_name(tensor.name);
   entry.set_data_type(CarrierOf(tensor.spec.dtype).in_config);
-  entry.mutable_dims()->Resize(tensor.spec.rank(), kAnySize);
+  for (int i = 0; i < tensor.spec.rank(); ++i) entry.add_dims(kAnySize);
   return entry;
 }
 

@@ -61,7 +61,11 @@ absl::string_view BearerToken(const grpc::ServerContextBase& context) {
 // read, and abort on an empty one. Before each handshake, gRPC asks here whether they have changed.
 class Security::TlsCredentials final : public grpc::ServerCredentials {
  public:
+#if QUANTD_GRPC_MINOR_VERSION >= 64
+  explicit TlsCredentials(Security& security) : ServerCredentials(nullptr), security_(security) {}
+#else
   explicit TlsCredentials(Security& security) : security_(security) {}
+#endif
 
   void SetAuthMetadataProcessor(
       const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}

@@ -117,7 +117,7 @@ quantd.dynamic_quant([1, -2])
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "[  64 -127] False\n"
-    assert "needs the package quantd-engine; run `pip install" in run.stderr
+    assert "quantd[engine]; run `./dev wheel && pip install" in run.stderr
 
 
 def test_arrays_as_users_have_them(anywhere):

@@ -32,6 +32,7 @@ def restored_from_blocks(x):
 
 FUNCTIONS = {
     "amax": quantd.amax,
+    "asymmetric": lambda x: quantd.dynamic_asymmetric_quant(x, dtype="int4", col_block_size=32),
     "dequantize": restored,
     "dequantize, blocks": restored_from_blocks,
     "dequantize, MX": lambda x: quantd.dequantize(*quantd.dynamic_mx_quant(x)),
@@ -160,6 +161,7 @@ def test_fake_and_meta_tensors_get_shapes_and_errors():
     ("name", "inputs", "attributes"),
     [
         ("amax", (rows(5),), {}),
+        ("dynamic_asymmetric_quant", (rows(5),), {}),
         ("dynamic_quant", (rows(5), rows(1)[0]), {"dtype": "int4"}),
         ("quantize", (rows(5), rows(1)[0]), {"dtype": "int8", "axis": 1}),
         ("dtype_cast", (rows(5).requires_grad_(),), {"dtype": "float16"}),

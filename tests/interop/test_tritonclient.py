@@ -54,6 +54,7 @@ CASES = [
     ("dtype_cast", {"x": np.array(2.5)}, {"dtype": "complex64"}),
     ("dtype_cast_backward", {"grad": X}, {"dtype": "float16"}),
     ("amax", {"x": normal(1500, 1024)}, {}),
+    ("dynamic_asymmetric_quant", {"x": normal(1500, 1024)}, {}),
     ("trans_quant_param", {"scale": SCALES, "offset": X[0] * 100}, {"round_mode": 1}),
 ]
 MODELS = sorted({model for model, _, _ in CASES})

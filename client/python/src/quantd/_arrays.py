@@ -103,14 +103,19 @@ def protocol_shape(torch_dtype: object, shape: Sequence[int]) -> list[int]:
     return [*shape[:-1], 2 * (shape[-1] if shape else 1)]
 
 
-def _torch_to_wire(name: str, tensor: Any) -> Wire:
+def dense_tensor(name: str, tensor: Any) -> Any:
+    """A torch tensor whose bytes are its values, on the device that it is on."""
     if tensor.is_nested or tensor.layout is not sys.modules["torch"].strided:
         raise invalid(f"{name} is not a dense tensor; give {name}.to_dense(), or each of its parts")
     if tensor.is_quantized:
         raise invalid(f"{name} is {tensor.dtype}; give {name}.dequantize(), or {name}.int_repr()")
     if not _is_whole_bytes(tensor.dtype) and str(tensor.dtype) != f"torch.{_TORCH_FLOAT4}":
         raise invalid(f"{name} is {tensor.dtype}; give int8, or packed uint8 with input_dtype")
-    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def _torch_to_wire(name: str, tensor: Any) -> Wire:
+    dense = dense_tensor(name, tensor).cpu()
     return Wire(str(dense.dtype), protocol_shape(dense.dtype, dense.shape), _bytes_of(dense))
 
 

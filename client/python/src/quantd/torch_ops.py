@@ -13,7 +13,7 @@ from torch import Tensor
 
 from quantd import _in_process, _operators
 from quantd._arrays import dtype_name, protocol_shape
-from quantd._calls import Array, Quantized, check_carriers, literal_dtype
+from quantd._calls import Array, check_carriers, literal_dtype
 from quantd._errors import invalid
 from quantd._symbolic import Outputs, Shape, present_shapes, symbolic_outputs
 
@@ -80,7 +80,8 @@ def _register(op: str) -> None:
     declarations = [_declaration(parameter) for parameter in parameters]
     if len(declarations) > len(_INPUTS[op]):
         declarations.insert(len(_INPUTS[op]), "*")
-    returns = "(Tensor, Tensor)" if signature.return_annotation is Quantized else "Tensor"
+    count = _operators.OUTPUT_COUNTS[op]
+    returns = "Tensor" if count == 1 else f"({', '.join(count * ['Tensor'])})"
     _LIBRARY.define(f"{op}({', '.join(declarations)}) -> {returns}")
     _LIBRARY.impl(op, functools.partial(_compute, op), "CompositeExplicitAutograd")
     torch.library.register_fake(f"quantd::{op}", functools.partial(_fake, op), lib=_LIBRARY)
@@ -95,7 +96,7 @@ def _cast_back(ctx: Any, grad: Tensor) -> Tensor:
     return torch.ops.quantd.dtype_cast(grad, dtype=ctx.input_dtype)
 
 
-for _op in set(_operators.__all__) - {"run"}:
+for _op in _operators.OUTPUT_COUNTS:
     _register(_op)
 torch.library.register_autograd(
     "quantd::dtype_cast", _cast_back, setup_context=_remember_dtype, lib=_LIBRARY
