@@ -1,5 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -102,13 +103,16 @@ CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress) {
 
 // Returns the summary as JSON.
 std::string Quantize(const nb::bytes& source, const nb::bytes& destination, std::string scheme,
-                     std::string layout, std::vector<std::string> loaders,
+                     std::string layout, std::optional<int64_t> group_size,
+                     std::vector<std::string> set, std::vector<std::string> loaders,
                      std::vector<std::string> ignore, bool overwrite, bool dry_run,
                      const nb::callable& progress) {
   const CheckpointRequest request = {.source = {source.c_str(), source.size()},
                                      .destination = {destination.c_str(), destination.size()},
                                      .scheme = std::move(scheme),
                                      .layout = std::move(layout),
+                                     .group_size = group_size,
+                                     .set = std::move(set),
                                      .loaders = std::move(loaders),
                                      .ignore = std::move(ignore),
                                      .overwrite = overwrite};

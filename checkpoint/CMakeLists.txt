@@ -1,7 +1,8 @@
 quantd_library(quantd_checkpoint
   SOURCES band_codec.cc checkpoint.cc decoding.cc destination.cc downloads.cc experts.cc
-          ignore_patterns.cc layer_rules.cc layers.cc loader_facts.cc loaders.cc manifests.cc model.cc
-          model_files.cc names.cc operators.cc output_folder.cc plan.cc recipe.cc scheme.cc
+          layer_rules.cc layers.cc loader_facts.cc loaders.cc manifests.cc model.cc
+          model_card.cc model_files.cc module_patterns.cc
+          names.cc operators.cc output_folder.cc plan.cc recipe.cc scheme.cc
           side_files.cc source_tensor.cc tasks.cc write.cc
           compare/comparand.cc compare/comparison.cc compare/difference.cc
   LINKS quantd_executor quantd_io absl::flat_hash_map absl::flat_hash_set PkgConfig::regex)

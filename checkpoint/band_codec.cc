@@ -1,13 +1,16 @@
 #include "checkpoint/band_codec.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/math.h"
 #include "base/status_macros.h"
 #include "tensor/buffer.h"
+#include "tensor/formats.h"
 
 namespace quantd {
 namespace {
@@ -20,14 +23,88 @@ Attributes BlockSizes(const Block& block, int64_t columns) {
           {"col_block_size", block.columns == Block::kWholeRow ? columns : block.columns}};
 }
 
-// Converts 4-bit codes between two's complement and offset binary, either way.
-absl::Cord FlipNibbleSigns(const absl::Cord& bytes) {
-  const Buffer flipped = Buffer::Allocate(bytes.size());
+// Converts codes between two's complement and offset binary, either way.
+absl::Cord FlipSigns(const Tensor& codes) {
+  const uint8_t signs = BitsOf(codes.spec.dtype) == 4 ? 0x88 : 0x80;
+  const Buffer flipped = Buffer::Allocate(codes.bytes.size());
   uint8_t* next = flipped.data();
-  for (const absl::string_view piece : bytes.Chunks()) {
-    next = std::transform(piece.begin(), piece.end(), next, [](char c) { return c ^ 0x88; });
+  for (const absl::string_view piece : codes.bytes.Chunks()) {
+    next = std::transform(piece.begin(), piece.end(), next, [signs](char c) { return c ^ signs; });
   }
   return flipped.Share();
+}
+
+// Converts 4-bit codes from bytes of two columns to bytes of two rows, or back.
+template <bool kToRows>
+absl::Cord Regroup(Tensor codes) {
+  const int64_t half = codes.spec.shape[1] / 2;
+  const auto* in = reinterpret_cast<const uint8_t*>(codes.bytes.Flatten().data());
+  const Buffer result = Buffer::Allocate(codes.bytes.size());
+  for (int64_t pair = 0; pair < result.size(); pair += 2 * half) {
+    const uint8_t* const from = in + pair;
+    uint8_t* const to = result.data() + pair;
+    for (int64_t i = 0; i < half; ++i) {
+      const uint8_t first = from[kToRows ? i : 2 * i];
+      const uint8_t second = from[kToRows ? half + i : 2 * i + 1];
+      to[kToRows ? 2 * i : i] = (first & 0x0F) | second << 4;
+      to[kToRows ? 2 * i + 1 : half + i] = first >> 4 | (second & 0xF0);
+    }
+  }
+  return result.Share();
+}
+
+template <class T>
+Tensor TensorOf(TensorSpec spec, const std::vector<T>& values) {
+  const absl::string_view bytes(reinterpret_cast<const char*>(values.data()), spec.num_bytes());
+  return {std::move(spec), absl::Cord(bytes)};
+}
+
+Tensor PackZeroPoints(const Tensor& zero_points) {
+  const int64_t rows = zero_points.spec.shape[0];
+  const int64_t groups = zero_points.spec.shape[1];
+  const std::string values(zero_points.bytes);
+  std::vector<uint32_t> words(CeilDiv(rows, 8) * groups);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < groups; ++i)
+      words[row / 8 * groups + i] |= (values[row * groups + i] + 8U) % 16 << row % 8 * 4;
+  }
+  return TensorOf({DType::kInt32, {CeilDiv(rows, 8), groups}}, words);
+}
+
+Tensor UnpackZeroPoints(const Tensor& packed, int64_t rows) {
+  const int64_t groups = packed.spec.shape[1];
+  std::vector<uint32_t> words(packed.spec.num_elements());
+  CopyTo(packed.bytes, words.data());
+  std::vector<int8_t> values(rows * groups);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < groups; ++i)
+      values[row * groups + i] =
+          static_cast<int8_t>((words[row / 8 * groups + i] >> row % 8 * 4) % 16 - 8);
+  }
+  return TensorOf({DType::kInt8, {rows, groups}}, values);
+}
+
+// The dtype that the operator rounds scales to.
+DType RoundedScaleDType(ScaleKind kind, DType weight) {
+  if (kind == ScaleKind::kLikeWeight) return weight;
+  if (kind == ScaleKind::kFloat8) return DType::kFloat8E4M3;
+  return kind == ScaleKind::kWidenedBFloat16 ? DType::kBFloat16 : DType::kFloat32;
+}
+
+absl::StatusOr<Operators::Tensors> Quantize(const Operators& operators, const Scheme& scheme,
+                                            const Tensor& rows) {
+  Attributes attributes = {{"dtype", std::string(NameOf(scheme.codes))}};
+  if (!scheme.has(Extra::kZeroPoints)) attributes["dst_type_max"] = scheme.dst_type_max;
+  if (scheme.scale == ScaleKind::kExponent)
+    return operators.Run("dynamic_mx_quant", {{"x", rows}}, std::move(attributes));
+  attributes.merge(BlockSizes(scheme.block, rows.spec.shape[1]));
+  attributes["scale_dtype"] = std::string(NameOf(RoundedScaleDType(scheme.scale, rows.spec.dtype)));
+  attributes["scale_floor"] =
+      scheme.scale == ScaleKind::kFloat8 ? Float8E4M3::kSmallest : kScaleFloor;
+  if (scheme.has(Extra::kGlobalScale)) attributes["global_scale"] = scheme.global_scale;
+  return operators.Run(
+      scheme.has(Extra::kZeroPoints) ? "dynamic_asymmetric_quant" : "dynamic_block_quant",
+      {{"x", rows}}, std::move(attributes));
 }
 
 // Cuts each row of `from` bytes to `to` bytes, or pads it with zeros.
@@ -57,7 +134,7 @@ void Transpose(const char* in, int64_t rows, int64_t columns, int64_t stride, ui
   }
 }
 
-// A value is not finite if every bit of its exponent is set.
+// A value is not finite if every bit of its exponent is set, or in E4M3 every bit but its sign.
 template <class Word>
 std::optional<int64_t> FindFullExponent(absl::Cord cord, Word exponent) {
   const absl::string_view bytes = cord.Flatten();
@@ -82,6 +159,8 @@ std::optional<int64_t> FindNonFinite(const Tensor& tensor) {
   switch (tensor.spec.dtype) {
     case DType::kFloat8E8M0:
       return FindFullExponent<uint8_t>(tensor.bytes, 0xFF);
+    case DType::kFloat8E4M3:
+      return FindFullExponent<uint8_t>(tensor.bytes, 0x7F);
     case DType::kFloat16:
       return FindFullExponent<uint16_t>(tensor.bytes, 0x7C00);
     case DType::kBFloat16:
@@ -97,27 +176,23 @@ int64_t BandRows(const Block& block, int64_t columns, int64_t elements) {
   return std::max<int64_t>(elements / columns / block.rows, 1) * block.rows;
 }
 
+float GlobalScaleFor(const Scheme& scheme, float amax) {
+  const float scale = Float8E4M3::kMax * LargestValue(scheme.codes) / amax;
+  return std::isnormal(scale) ? scale : 1;
+}
+
 absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
                                       const Tensor& rows) {
-  const bool is_mx = scheme.scale == ScaleKind::kExponent;
-  const bool widens = scheme.scale == ScaleKind::kWidenedBFloat16;
-  Attributes attributes = {{"dtype", std::string(NameOf(scheme.codes))},
-                           {"dst_type_max", scheme.dst_type_max}};
-  if (!is_mx) {
-    attributes.merge(BlockSizes(scheme.block, rows.spec.shape[1]));
-    attributes["scale_dtype"] = std::string(NameOf(widens ? DType::kBFloat16 : rows.spec.dtype));
-    attributes["scale_floor"] = kScaleFloor;
-  }
-  QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs,
-                          operators.Run(is_mx ? "dynamic_mx_quant" : "dynamic_block_quant",
-                                        {{"x", rows}}, std::move(attributes)));
+  QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs, Quantize(operators, scheme, rows));
   StoredBand band = {std::move(outputs["y"]), std::move(outputs["scale"])};
-
-  if (scheme.offset_nibbles) band.codes.bytes = FlipNibbleSigns(band.codes.bytes);
-  if (widens) {
+  if (scheme.has(Extra::kZeroPoints)) band.zero_points = PackZeroPoints(outputs["zero_point"]);
+  if (scheme.offsets_codes) band.codes.bytes = FlipSigns(band.codes);
+  if (scheme.pairs_rows) band.codes.bytes = Regroup<true>(band.codes);
+  if (scheme.scale == ScaleKind::kWidenedBFloat16) {
     QUANTD_ASSIGN_OR_RETURN(band.scales, operators.Cast(band.scales, DType::kFloat32));
   }
-  if (is_mx) {  // The operator pads each row's scales to pairs, and the files do not.
+  if (scheme.scale == ScaleKind::kExponent) {
+    // The operator pads each row's scales to pairs, and the files do not.
     const int64_t blocks = CeilDiv(rows.spec.shape[1], scheme.block.columns);
     band.scales.bytes = ResizeRows(band.scales.bytes, RoundUp(blocks, 2), blocks);
     band.scales.spec.shape = {rows.spec.shape[0], blocks};
@@ -125,9 +200,32 @@ absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& 
   return band;
 }
 
+Tensor ScaleBiases(const StoredBand& band, int64_t parts) {
+  const int64_t rows = band.codes.spec.shape[0];
+  const int64_t width = band.codes.spec.shape[1] / parts;
+  const std::vector<float> scales = ToFloats(band.scales);
+  absl::Cord bytes = band.codes.bytes;
+  const auto* codes = reinterpret_cast<const int8_t*>(bytes.Flatten().data());
+  std::vector<float> biases(rows * parts);
+  for (int64_t row = 0; row < rows; row += 2) {
+    for (int64_t part = 0; part < parts; ++part, codes += width) {
+      int32_t first = 0;
+      int32_t second = 0;
+      for (int64_t i = 0; i < width; ++i) {
+        first += static_cast<int8_t>(codes[i] << 4) >> 4;
+        second += codes[i] >> 4;
+      }
+      biases[row * parts + part] = static_cast<float>(8 * first) * scales[row];
+      biases[(row + 1) * parts + part] = static_cast<float>(8 * second) * scales[row + 1];
+    }
+  }
+  return TensorOf({DType::kFloat32, {rows, parts}}, biases);
+}
+
 absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme, StoredBand band,
                                   DType dtype) {
-  if (scheme.offset_nibbles) band.codes.bytes = FlipNibbleSigns(band.codes.bytes);
+  if (scheme.offsets_codes) band.codes.bytes = FlipSigns(band.codes);
+  if (scheme.pairs_rows) band.codes.bytes = Regroup<false>(band.codes);
   if (scheme.scale == ScaleKind::kExponent) {
     const int64_t blocks = band.scales.spec.shape[1];
     band.scales.bytes = ResizeRows(band.scales.bytes, blocks, RoundUp(blocks, 2));
@@ -137,9 +235,12 @@ absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& sche
   }
   Attributes attributes = BlockSizes(scheme.block, band.codes.spec.shape[1]);
   attributes["dtype"] = std::string(NameOf(dtype));
+  if (scheme.has(Extra::kGlobalScale)) attributes["global_scale"] = scheme.global_scale;
+  Operators::Tensors inputs = {{"x", band.codes}, {"scales", band.scales}};
+  if (band.zero_points)
+    inputs["zero_points"] = UnpackZeroPoints(*band.zero_points, band.codes.spec.shape[0]);
   QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs,
-                          operators.Run("dequantize", {{"x", band.codes}, {"scales", band.scales}},
-                                        std::move(attributes)));
+                          operators.Run("dequantize", inputs, std::move(attributes)));
   return std::move(outputs["y"]);
 }
 

@@ -15,18 +15,25 @@ namespace quantd {
 struct StoredBand {
   Tensor codes;
   Tensor scales;
+  std::optional<Tensor> zero_points;  // In their words.
 };
 
-// The index of the first NaN or infinity in a float16, bfloat16, float32 or float8_e8m0 tensor.
-// Other dtypes are not looked at.
+// The index of the first NaN or infinity in a float16, bfloat16, float32, float8_e4m3fn or
+// float8_e8m0 tensor. Other dtypes are not looked at.
 std::optional<int64_t> FindNonFinite(const Tensor& tensor);
 
 // The rows of about `elements` elements that make whole blocks. At least one block's.
 int64_t BandRows(const Block& block, int64_t columns, int64_t elements);
 
+// The global scale with which the largest of some weights gets the largest scale.
+float GlobalScaleFor(const Scheme& scheme, float amax);
+
 // A block with a NaN or an infinity gets a scale that is not finite.
 absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
                                       const Tensor& rows);
+
+// Extra::kScaleBias for a band whose rows are paired, with `parts` columns.
+Tensor ScaleBiases(const StoredBand& band, int64_t parts);
 
 absl::StatusOr<Tensor> DecodeBand(const Operators& operators, const Scheme& scheme, StoredBand band,
                                   DType dtype);

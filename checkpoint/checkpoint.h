@@ -26,6 +26,8 @@ struct CheckpointRequest {
   std::string destination;
   std::string scheme;
   std::string layout;
+  std::optional<int64_t> group_size;
+  std::vector<std::string> set;
   std::vector<std::string> loaders;  // --for
   std::vector<std::string> ignore;
   bool overwrite = false;

@@ -98,6 +98,9 @@ struct Parts {
   bool has_packed_name = false;
   bool has_tiles_of_config = false;
   std::vector<std::string> names;
+  // From the extras, if there are such.
+  Shape shape;
+  std::optional<float> global_scale;
 };
 
 class Decoder {
@@ -112,8 +115,10 @@ class Decoder {
 
   absl::StatusOr<SourceTensors> Run() && {
     for (const auto& tensor : model_.tensors) {
-      if (const std::optional<Parts> parts = PartsWithScales(tensor.first, tensor.second))
+      if (std::optional<Parts> parts = PartsWithScales(tensor.first, tensor.second)) {
+        QUANTD_RETURN_IF_ERROR(ReadSmallExtras(*parts));
         QUANTD_RETURN_IF_ERROR(Decode(*parts, tensor));
+      }
     }
     const bool has_codes = !decoded_.empty();
     const bool config_says_so = absl::c_any_of(
@@ -133,6 +138,29 @@ class Decoder {
   const ModelTensor* Find(const std::string& name) const {
     const auto found = model_.tensors.find(name);
     return found == model_.tensors.end() ? nullptr : &found->second;
+  }
+
+  // A stack's extras are named after it, as a layer's are after its weight.
+  static std::string NameOfExtra(const Parts& parts, Extra extra) {
+    absl::string_view name = NameOf(extra);
+    return absl::ConsumePrefix(&name, "weight") ? absl::StrCat(parts.weight, name)
+                                                : absl::StrCat(ParentOf(parts.weight), ".", name);
+  }
+
+  const ModelTensor* Find(const Parts& parts, Extra extra) const {
+    return Find(NameOfExtra(parts, extra));
+  }
+
+  absl::Status ReadSmallExtras(Parts& parts) const {
+    if (const ModelTensor* shape = Find(parts, Extra::kShape)) {
+      QUANTD_ASSIGN_OR_RETURN(parts.shape, ReadShape(*shape));
+    }
+    const ModelTensor* scale = Find(parts, Extra::kGlobalScale);
+    if (scale == nullptr || scale->spec.num_elements() != 1 || !IsFloatInput(scale->spec.dtype))
+      return absl::OkStatus();
+    QUANTD_ASSIGN_OR_RETURN(const Tensor value, scale->ReadElements(0, 1));
+    parts.global_scale = ToFloats(value)[0];
+    return absl::OkStatus();
   }
 
   // Unset unless `name` is the scales of some codes.
@@ -168,6 +196,11 @@ class Decoder {
     std::optional<SourceTensor> weight = Match(parts);
     if (!weight) return Undecodable(model_, scales);
     for (const std::string& name : parts.names) rest_.erase(name);
+    for (const Extra extra : weight->encoding()->scheme.extras) {
+      // Offsets are looked at first.
+      if (extra != Extra::kNone && extra != Extra::kZeroOffsets)
+        rest_.erase(NameOfExtra(parts, extra));
+    }
     if (LeafOf(parts.weight) == "weight")
       QUANTD_RETURN_IF_ERROR(TakeCompanions(ParentOf(parts.weight), *weight));
     const Block& block = weight->encoding()->scheme.block;
@@ -179,7 +212,8 @@ class Decoder {
     return absl::OkStatus();
   }
 
-  // Fails for any tensor of the module that changes what the codes mean, such as zero points.
+  // Fails for any tensor of the module that changes what the codes mean, such as an order of
+  // its columns.
   absl::Status TakeCompanions(absl::string_view module, const SourceTensor& weight) {
     const std::string prefix = absl::StrCat(module, ".");
     for (auto at = rest_.lower_bound(prefix); at != rest_.end() && at->first.starts_with(prefix);) {
@@ -190,9 +224,7 @@ class Decoder {
         continue;
       }
       bool is_harmless = false;
-      if (leaf == "weight_shape") {
-        QUANTD_ASSIGN_OR_RETURN(is_harmless, HoldsShape(tensor, weight.spec().shape));
-      } else if (leaf == "weight_offset") {
+      if (leaf == NameOf(Extra::kZeroOffsets)) {
         QUANTD_ASSIGN_OR_RETURN(is_harmless, HoldsZeros(tensor, weight.encoding()->scales));
       }
       if (!is_harmless) return Undecodable(model_, *at);
@@ -201,17 +233,17 @@ class Decoder {
     return absl::OkStatus();
   }
 
-  // This tells codes of 4 bits from those of another width in the same words.
-  static absl::StatusOr<bool> HoldsShape(const ModelTensor& tensor, const Shape& shape) {
+  // Empty if the tensor holds no shape.
+  static absl::StatusOr<Shape> ReadShape(const ModelTensor& tensor) {
     const DType dtype = tensor.spec.dtype;
-    if (tensor.spec.num_elements() != std::ssize(shape)) return false;
-    if (dtype != DType::kInt64 && dtype != DType::kInt32) return false;
-    QUANTD_ASSIGN_OR_RETURN(const Tensor stored, tensor.ReadElements(0, std::ssize(shape)));
+    const int64_t rank = tensor.spec.num_elements();
+    if (rank > 3 || (dtype != DType::kInt64 && dtype != DType::kInt32)) return Shape();
+    QUANTD_ASSIGN_OR_RETURN(const Tensor stored, tensor.ReadElements(0, rank));
     const std::string bytes(stored.bytes);
-    Shape found(shape.size());
-    for (size_t i = 0; i < found.size(); ++i)
-      std::memcpy(&found[i], bytes.data() + BytesOf(dtype, i), BytesOf(dtype, 1));
-    return found == shape;
+    Shape shape(rank);
+    for (int64_t i = 0; i < rank; ++i)
+      std::memcpy(&shape[i], bytes.data() + BytesOf(dtype, i), BytesOf(dtype, 1));
+    return shape;
   }
 
   static absl::StatusOr<bool> HoldsZeros(const ModelTensor& offsets, const ModelTensor& scales) {
@@ -230,7 +262,10 @@ class Decoder {
         if (!HasDTypesOf(*scheme, parts)) continue;
         ModelTensor codes = parts.codes;
         codes.spec.dtype = scheme->codes;
-        codes.spec.shape.back() *= BitsOf(scheme->carrier) / BitsOf(scheme->codes);
+        codes.spec.shape.end()[scheme->pairs_rows ? -2 : -1] *=
+            BitsOf(scheme->carrier) / BitsOf(scheme->codes);
+        // Only this tells codes of 4 bits from those of 8 in the same words.
+        if (scheme->has(Extra::kShape) && parts.shape != codes.spec.shape) continue;
         for (const Block& block :
              is_usual ? std::vector{scheme->block} : OtherBlocks(*scheme, codes.spec, parts)) {
           if (std::optional<Encoding> encoding = EncodingOf(*scheme, block, codes.spec, parts))
@@ -244,8 +279,12 @@ class Decoder {
   bool HasDTypesOf(const Scheme& scheme, const Parts& parts) const {
     if (parts.codes.spec.dtype != scheme.carrier || parts.has_packed_name != scheme.is_packed())
       return false;
-    if (scheme.extra == Extra::kShape && Find(parts.weight + "_shape") == nullptr) return false;
+    for (const Extra extra : {Extra::kZeroPoints, Extra::kGlobalScale, Extra::kScaleBias}) {
+      if (scheme.has(extra) != (Find(parts, extra) != nullptr)) return false;
+    }
     const DType scales = parts.scales.spec.dtype;
+    if (scheme.scale == ScaleKind::kFloat8)
+      return scales == DType::kFloat8E4M3 && parts.global_scale > 0;
     if (scales == DType::kFloat8E8M0) return true;
     return scheme.scale == ScaleKind::kExponent ? scales == DType::kUint8 : IsFloatInput(scales);
   }
@@ -285,7 +324,14 @@ class Decoder {
     Encoding encoding = {is_of_scheme ? std::string(scheme.name) : NameOf(scheme.codes), scheme,
                          parts.scales};
     encoding.scheme.block = block;
+    encoding.scheme.global_scale = parts.global_scale.value_or(1);
     encoding.scales.spec.shape = expected;
+    if (scheme.has(Extra::kZeroPoints)) {
+      encoding.zero_points = *Find(parts, Extra::kZeroPoints);
+      expected.end()[-2] = CeilDiv(RowsOf(codes), scheme.band_rows());
+      if (block.rows != 1 || encoding.zero_points->spec != TensorSpec{DType::kInt32, expected})
+        return std::nullopt;
+    }
     if (scheme.scale == ScaleKind::kExponent) encoding.scales.spec.dtype = DType::kFloat8E8M0;
     return encoding;
   }

@@ -66,6 +66,10 @@ bool IsExpert(absl::string_view module) {
   return RE2::FullMatch({module.data(), module.size()}, *kExpert);
 }
 
+bool IsDownProjection(absl::string_view module) {
+  return LeafOf(module) == "down_proj" || LeafOf(module) == "w2";
+}
+
 std::optional<absl::string_view> WhyLeftAlone(absl::string_view module) {
   for (const Rule& rule : kRules) {
     for (const absl::string_view part : absl::StrSplit(module, '.')) {

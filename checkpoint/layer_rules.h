@@ -18,6 +18,9 @@ bool IsInTower(absl::string_view module);
 // Whether it is a layer of one numbered expert.
 bool IsExpert(absl::string_view module);
 
+// Whether it is the last layer of an MLP or of an expert.
+bool IsDownProjection(absl::string_view module);
+
 // Says why a module with a matrix for its weight is no layer to quantize, if so.
 std::optional<absl::string_view> WhyLeftAlone(absl::string_view module);
 

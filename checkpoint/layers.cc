@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/errors.h"
 #include "base/status_macros.h"
-#include "checkpoint/ignore_patterns.h"
+#include "base/text.h"
 #include "checkpoint/layer_rules.h"
+#include "checkpoint/module_patterns.h"
 #include "checkpoint/names.h"
 
 namespace quantd {
@@ -70,28 +73,63 @@ void ApplyNameRules(std::vector<Layer>& layers) {
   for (Layer* layer : in_towers) layer->left_alone = "vision or audio tower";
 }
 
-absl::Status ApplyIgnorePatterns(const SourceTensors& tensors, absl::Span<const std::string> ignore,
-                                 std::vector<Layer>& layers) {
-  if (ignore.empty()) return absl::OkStatus();
+// For each layer that some of `patterns` match, by any name that it goes by, the last of them.
+absl::StatusOr<std::map<const Layer*, size_t>> MatchLayers(absl::string_view flag,
+                                                           absl::Span<const std::string> patterns,
+                                                           const SourceTensors& tensors,
+                                                           absl::Span<const Fusion> fusions) {
+  std::map<const Layer*, size_t> matches;
+  if (patterns.empty()) return matches;
+  const auto modules_of = [](const Layer& layer) {
+    std::vector<absl::string_view> names = {layer.module, ParentOf(layer.name)};
+    if (const SplitExperts* split = layer.experts)
+      names.insert(names.end(),
+                   {split->module, ParentOf(split->stacks[0]), ParentOf(split->stacks[1])});
+    return names;
+  };
   ModuleSet modules = {"lm_head"};  // A tied one is not in the files.
   for (const auto& [name, tensor] : tensors) modules.emplace(ParentOf(name));
-  for (const Layer& layer : layers) {
-    modules.insert(layer.module);
-    if (layer.experts != nullptr) modules.insert(layer.experts->module);
+  for (const Fusion& fusion : fusions) {
+    for (const Layer& layer : fusion) {
+      for (const absl::string_view module : modules_of(layer)) modules.emplace(module);
+    }
   }
-  QUANTD_ASSIGN_OR_RETURN(const ModuleSet ignored, MatchIgnorePatterns(ignore, modules));
-  const auto holds_ignored = [&](const std::string& name) {
-    return ignored.contains(ParentOf(name));
-  };
-  for (Layer& layer : layers) {
-    const SplitExperts* split = layer.experts;
-    const bool is_ignored =
-        ignored.contains(layer.module) || holds_ignored(layer.name) ||
-        (split != nullptr &&
-         (ignored.contains(split->module) || std::ranges::any_of(split->stacks, holds_ignored)));
-    if (is_ignored && layer.left_alone.empty()) layer.left_alone = kIgnored;
+  QUANTD_ASSIGN_OR_RETURN(const auto matched, MatchModules(flag, patterns, modules));
+  for (const Fusion& fusion : fusions) {
+    for (const Layer& layer : fusion) {
+      for (const absl::string_view module : modules_of(layer)) {
+        if (const auto found = matched.find(module); found != matched.end())
+          matches[&layer] = std::max(matches[&layer], found->second);
+      }
+    }
   }
-  return absl::OkStatus();
+  return matches;
+}
+
+absl::Status ApplyFlags(const LayerFlags& flags, const SourceTensors& tensors,
+                        std::vector<Fusion>& fusions) {
+  QUANTD_ASSIGN_OR_RETURN(const auto ignored,
+                          MatchLayers(kIgnored, flags.ignore, tensors, fusions));
+  QUANTD_ASSIGN_OR_RETURN(const auto set,
+                          MatchLayers("--set", flags.set_patterns, tensors, fusions));
+  std::vector<bool> has_effect(flags.set_patterns.size());
+  for (Fusion& fusion : fusions) {
+    std::optional<size_t> last;
+    for (Layer& layer : fusion) {
+      if (ignored.contains(&layer) && layer.left_alone.empty()) layer.left_alone = kIgnored;
+      if (const auto found = set.find(&layer); found != set.end() && layer.left_alone.empty())
+        last = std::max(last.value_or(0), found->second);
+    }
+    if (!last) continue;
+    has_effect[*last] = true;
+    for (Layer& layer : fusion) layer.set_to = flags.set_schemes[*last];
+  }
+  const size_t idle = std::ranges::find(has_effect, false) - has_effect.begin();
+  if (idle == has_effect.size()) return absl::OkStatus();
+  return Invalid(
+      "--set %s changes no layer: those that it matches stay in float, or get the scheme of a "
+      "later --set; leave it out (--dry-run lists the layers)",
+      Quote(flags.set_patterns[idle]));
 }
 
 }  // namespace
@@ -99,10 +137,9 @@ absl::Status ApplyIgnorePatterns(const SourceTensors& tensors, absl::Span<const 
 absl::StatusOr<std::vector<Fusion>> FindLayers(const SourceTensors& tensors,
                                                absl::Span<const SplitExperts> experts,
                                                absl::Span<const absl::string_view> fused,
-                                               absl::Span<const std::string> ignore) {
+                                               const LayerFlags& flags) {
   std::vector<Layer> layers = ListLayers(tensors, experts);
   ApplyNameRules(layers);
-  QUANTD_RETURN_IF_ERROR(ApplyIgnorePatterns(tensors, ignore, layers));
   std::map<std::string, Fusion> by_key;
   for (Layer& layer : layers) {
     const bool is_stack = layer.kind == Layer::kUnknownStack;
@@ -112,6 +149,7 @@ absl::StatusOr<std::vector<Fusion>> FindLayers(const SourceTensors& tensors,
   std::vector<Fusion> fusions;
   fusions.reserve(by_key.size());
   for (auto& [key, fusion] : by_key) fusions.push_back(std::move(fusion));
+  QUANTD_RETURN_IF_ERROR(ApplyFlags(flags, tensors, fusions));
   return fusions;
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "checkpoint/experts.h"
+#include "checkpoint/scheme.h"
 #include "checkpoint/source_tensor.h"
 
 namespace quantd {
@@ -30,16 +31,25 @@ struct Layer {
   const SplitExperts* experts = nullptr;  // For kStackedExpert.
   // Why it stays in float whatever the scheme, if it does.
   absl::string_view left_alone;
+  const Scheme* set_to = nullptr;  // By --set, for it or for a layer that it is fused with.
+};
+
+// What the user asks for some of the layers.
+struct LayerFlags {
+  std::vector<std::string> ignore;
+  // The two sides of each --set.
+  std::vector<std::string> set_patterns;
+  std::vector<const Scheme*> set_schemes;
 };
 
 // Layers that a loader joins, which must be stored alike. Most layers are alone in theirs.
 using Fusion = std::vector<Layer>;
 
 // `experts` are those that `tensors` split into, and both outlive the result. `fused` is as for
-// FusionKey, and `ignore` has the values of --ignore.
+// FusionKey.
 absl::StatusOr<std::vector<Fusion>> FindLayers(const SourceTensors& tensors,
                                                absl::Span<const SplitExperts> experts,
                                                absl::Span<const absl::string_view> fused,
-                                               absl::Span<const std::string> ignore);
+                                               const LayerFlags& flags);
 
 }  // namespace quantd

@@ -25,12 +25,27 @@ bool InModelSlim(const Writing& w) { return w.scheme.layout == Layout::kModelSli
 bool Packed(const Writing& w) { return w.scheme.is_packed(); }
 bool Fp8(const Writing& w) { return w.scheme.is_fp8(); }
 bool NotFp8(const Writing& w) { return Quantized(w) && !Fp8(w); }
-bool ByTile(const Writing& w) { return w.scheme.block.rows > 1; }
+bool JoinsRows(const Writing& w) { return w.scheme.band_rows() > 1; }
+bool PairsRows(const Writing& w) { return w.scheme.pairs_rows; }
+bool NamedAndDecodedAtLoad(const Writing& w) { return w.is_named && w.decodes_at_load; }
+bool UnlikeOtherExperts(const Writing& w) { return w.is_unlike_other_experts; }
 bool BytesByRow(const Writing& w) { return !Packed(w) && w.scheme.has_row_scales(); }
 bool NeitherPackedNorFp8ByRow(const Writing& w) { return !Packed(w) && !(Fp8(w) && BytesByRow(w)); }
 
+bool NeedsMoreThanScales(const Writing& w) {
+  return w.scheme.has(Extra::kZeroPoints) || w.scheme.has(Extra::kGlobalScale);
+}
+
+bool Int4WithFp8(const Writing& w) {
+  return w.scheme.codes == DType::kInt4 && w.scheme.activations;
+}
+bool UnfitInt4WithFp8(const Writing& w) {
+  return Int4WithFp8(w) && (w.scheme.block.columns != 128 || w.rows % 128 != 0);
+}
+bool UnfitInt4WithFp8Experts(const Writing& w) { return Int4WithFp8(w) && w.columns % 256 != 0; }
+
 bool NeitherWeightOnlyNorInt8(const Writing& w) {
-  return w.scheme.quantizes_activations && w.scheme.codes != DType::kInt8;
+  return w.scheme.activations && w.scheme.codes != DType::kInt8;
 }
 
 // Only codes and scales that have a row for each row, and that are loaded as they are, can be cut.
@@ -38,7 +53,8 @@ bool CannotBeCut(const Writing& w) { return !BytesByRow(w) || w.decodes_at_load;
 
 bool NoAscendLinear(const Writing& w) { return !InModelSlim(w) && !BytesByRow(w); }
 bool NoAscendExperts(const Writing& w) {
-  return NoAscendLinear(w) && w.scheme.codes != DType::kInt4;
+  return NoAscendLinear(w) &&
+         (w.scheme.codes != DType::kInt4 || Int4WithFp8(w) || NeedsMoreThanScales(w));
 }
 
 bool HasOddMxBlocks(const Writing& w) {
@@ -76,13 +92,15 @@ constexpr absl::string_view kOnlyStacks =
 // Kinds of fact that have many rows.
 
 constexpr LoaderFact Renamed(absl::string_view model_types, const char* modules) {
-  return {.checked_on = kTransformers,
-          .model_types = {model_types},
-          .when = Quantized,
-          .modules = modules,
-          .if_float = true,
-          .remedy = kDecodeAtLoad,
-          .why = "a layer that stays in float is renamed, and then taken for quantized"};
+  return {
+      .checked_on = kTransformers,
+      .model_types = {model_types},
+      .when = Quantized,
+      .modules = modules,
+      .if_float = true,
+      .renames = true,
+      .remedy = kDecodeAtLoad,
+      .why = "a layer that the config names is renamed, and then taken for one like the others"};
 }
 
 constexpr LoaderFact CutOnLoad(absl::string_view model_types, const char* modules) {
@@ -157,6 +175,25 @@ constexpr LoaderFact kFacts[] = {
      .if_float = true,
      .remedy = kRefuse,
      .why = "only FP8 schemes keep float experts that are stored one by one"},
+    {.checked_on = kTransformers,
+     .model_types = {kStackOnLoad, kStackOthersOnLoad},
+     .when = NeedsMoreThanScales,
+     .kinds = kExperts,
+     .remedy = kKeepInFloat,
+     .why = "experts are decoded without zero points or a global scale"},
+    {.checked_on = kTransformers,
+     .model_types = {kStackOnLoad, kStackOthersOnLoad},
+     .when = UnlikeOtherExperts,
+     .kinds = kExperts,
+     .remedy = kRefuse,
+     .why = "all experts are decoded by one scheme"},
+
+    // transformers: checkpoints with several schemes or group sizes.
+    {.checked_on = kTransformers,
+     .when = NamedAndDecodedAtLoad,
+     .remedy = kOneGroupSize,
+     .why =
+         "this model must be decoded as it loads, and then all layers are decoded by one scheme"},
 
     // transformers: models that touch their weights before the first forward pass decodes them.
     {.checked_on = kTransformers,
@@ -278,10 +315,10 @@ constexpr LoaderFact kFacts[] = {
      .why = "this model's experts load only as float stacks"},
     {.checked_on = kServers,
      .model_types = {kLinearExperts},
-     .when = ByTile,
+     .when = JoinsRows,
      .modules = R"(self_attn\.[qk]_proj$)",
      .remedy = kKeepInFloat,
-     .why = "its rows are reordered, and the scales of tiles cannot be"},
+     .why = "its rows are reordered, and the scales of tiles and zero points cannot be"},
     {.checked_on = kServers,
      .model_types = {kLinearExperts},
      .when = Quantized,
@@ -302,8 +339,32 @@ constexpr LoaderFact kFacts[] = {
      .remedy = kUseInstead,
      .instead = "W8A8",
      .why = "experts with biases have no kernel for this scheme"},
+    {.checked_on = kVllm,
+     .model_types = {"gpt_oss"},
+     .when = NeedsMoreThanScales,
+     .kinds = kExperts,
+     .remedy = kUseInstead,
+     .instead = "W4A16",
+     .why = "experts with biases have no kernel for this scheme"},
+    {.checked_on = kVllm,
+     .when = UnfitInt4WithFp8,
+     .remedy = kUseInstead,
+     .instead = "W4A16",
+     .why = "FP8 activations need a multiple of 128 rows, and groups of 128,"},
+    {.checked_on = kVllm,
+     .when = UnfitInt4WithFp8Experts,
+     .kinds = kExperts,
+     .remedy = kUseInstead,
+     .instead = "W4A16",
+     .why = "FP8 activations need experts of a multiple of 256 columns"},
 
     // vllm-ascend alone.
+    {.checked_on = kVllmAscend,
+     .when = PairsRows,
+     .kinds = Layer::kLinear | Layer::kConv1D,
+     .remedy = kUseInstead,
+     .instead = "W8A8_DYNAMIC",
+     .why = "only routed experts take 4 bits by row"},
     {.checked_on = kVllmAscend,
      .when = Quantized,
      .modules = R"(\.kv_b_proj$)",

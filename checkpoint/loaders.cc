@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/errors.h"
 #include "base/text.h"
@@ -23,6 +24,12 @@ bool AnyIsAmong(absl::Span<const std::string> some, absl::string_view model_type
 }  // namespace
 
 absl::string_view NameOf(Loader loader) { return kLoaderNames[static_cast<int>(loader)]; }
+
+std::string NamesOf(const Loaders& loaders) {
+  return absl::StrJoin(loaders, " and ", [](std::string* text, Loader loader) {
+    absl::StrAppend(text, NameOf(loader));
+  });
+}
 
 Loaders DefaultLoaders(Layout layout) {
   if (layout == Layout::kModelSlim) return {Loader::kVllmAscend};

@@ -21,6 +21,9 @@ using Loaders = std::set<Loader>;
 // As --for takes it.
 absl::string_view NameOf(Loader loader);
 
+// With "and" between them.
+std::string NamesOf(const Loaders& loaders);
+
 // The loaders that a layout is made for.
 Loaders DefaultLoaders(Layout layout);
 
@@ -36,8 +39,12 @@ struct Release {
 // How a layer would be written, as far as a fact may depend on it.
 struct Writing {
   const Scheme& scheme;
+  int64_t rows;
   int64_t columns;
   bool decodes_at_load;
+  // Whether the config must name it, since most layers have another scheme or group size.
+  bool is_named;
+  bool is_unlike_other_experts;
 };
 
 // Values of model_type between spaces, in one list or two. Every model with an encoder and a
@@ -48,10 +55,10 @@ using ModelTypes = std::array<absl::string_view, 2>;
 struct LoaderFact {
   enum class Remedy {
     kKeepInFloat,
-    kUseInstead,  // The layers get the scheme `instead`.
-    // The config gets "dequantize": true. All layers but experts are then decoded by one scheme.
-    kDecodeAtLoad,
-    kSplitStacks,  // Even experts that stay in float are stored one by one.
+    kUseInstead,    // The layers get the scheme `instead`.
+    kDecodeAtLoad,  // The config gets "dequantize": true.
+    kOneGroupSize,  // All layers get the same. If they still differ, the model is refused.
+    kSplitStacks,   // Even experts that stay in float are stored one by one.
     kRefuse,
   };
 
@@ -65,6 +72,8 @@ struct LoaderFact {
   int kinds = Layer::kLinear | Layer::kConv1D | Layer::kExpert | Layer::kStackedExpert;
   const char* modules = "";
   bool if_float = false;
+  // The loader renames these layers, so that no name in the config finds them.
+  bool renames = false;
 
   Remedy remedy;
   absl::string_view instead;

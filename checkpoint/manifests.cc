@@ -2,12 +2,12 @@
 
 #include <re2/re2.h>
 
+#include <algorithm>
 #include <deque>
 #include <set>
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/errors.h"
@@ -36,15 +36,15 @@ std::vector<std::string> ImpliedModules(absl::string_view module) {
   return {};
 }
 
-// Makes entries that match some modules, and none of the quantized ones that it is told to avoid.
+// Makes entries that match some modules, and no quantized one.
 //
 // Loaders match them against their own names, which often differ: visual.blocks.0 may become
 // model.visual.blocks.0. So a module gets a pattern for the shortest run of its parts that will do.
 class ModuleList {
  public:
-  ModuleList(const CheckpointPlan& plan, const Scheme* all_but) {
+  explicit ModuleList(const CheckpointPlan& plan) {
     for (const Step& step : plan.steps) {
-      if (step.scheme == nullptr || step.scheme == all_but) continue;
+      if (step.scheme == nullptr) continue;
       Avoid(ParentOf(step.name));
       for (std::string& implied : ImpliedModules(ParentOf(step.name))) {
         Avoid(implied_.emplace_back(std::move(implied)));
@@ -76,7 +76,7 @@ class ModuleList {
 
 // Loaders take every linear layer that is not listed for quantized.
 Json IgnoreList(const CheckpointPlan& plan) {
-  ModuleList list(plan, nullptr);
+  ModuleList list(plan);
   list.AddAsItIs("lm_head");
   list.AddAsItIs(kOutsideTheBlocks);
   for (const Step& step : plan.steps) {
@@ -95,31 +95,77 @@ Json IgnoreList(const CheckpointPlan& plan) {
   return list.ToJson();
 }
 
-// The plan's own scheme takes all the layers that no other names.
-Json TargetsOf(const CheckpointPlan& plan, const Scheme& scheme) {
-  if (&scheme == &plan.scheme) return Json::Array({"Linear"});
-  ModuleList list(plan, &scheme);
-  for (const Step& step : plan.steps) {
-    if (step.scheme == &scheme) list.AddPattern(ParentOf(step.name));
+// Each ending of a module's name in whole parts, from the shortest, as an expression. One stands
+// for all the experts of a layer.
+std::vector<std::string> EndingsOf(absl::string_view module) {
+  std::vector<std::string> endings;
+  std::string ending;
+  for (absl::string_view rest = module; !rest.empty(); rest = ParentOf(rest)) {
+    const bool is_expert_number = endings.size() == 1 && IsExpert(module);
+    const std::string part =
+        is_expert_number ? R"(\d+)" : RE2::QuoteMeta(std::string(LeafOf(rest)));
+    ending = endings.empty() ? part : absl::StrCat(part, R"(\.)", ending);
+    endings.push_back(ending);
   }
-  return list.ToJson();
+  return endings;
+}
+
+// The scheme with the most weights takes all the layers that no other names. A loader quantizes
+// whatever module a target finds, so each is the shortest ending that no other kind of module has.
+Json TargetsOf(const CheckpointPlan& plan, const Scheme& scheme) {
+  if (plan.schemes.size() == 1) return Json::Array({"Linear"});
+  absl::flat_hash_set<absl::string_view> own;
+  for (const Step& step : plan.steps) {
+    if (step.scheme == &scheme) own.insert(ParentOf(step.name));
+  }
+  absl::flat_hash_set<absl::string_view> others;
+  for (const Step& step : plan.steps) {
+    for (absl::string_view module = ParentOf(step.name); !module.empty();
+         module = ParentOf(module)) {
+      if (!own.contains(module) && !others.insert(module).second) break;
+    }
+  }
+  absl::flat_hash_set<std::string> taken;
+  for (const absl::string_view module : others) {
+    for (std::string& ending : EndingsOf(module)) taken.insert(std::move(ending));
+  }
+
+  const bool takes_the_rest = &scheme == plan.schemes.front();
+  std::set<std::string> targets;
+  if (takes_the_rest) targets.insert("Linear");
+  for (const absl::string_view module : own) {
+    // transformers finds the experts' scheme by the word "experts" in a target.
+    if (takes_the_rest && !IsExpert(module)) continue;
+    const std::vector<std::string> endings = EndingsOf(module);
+    const auto ending =
+        std::find_if(endings.begin() + (IsExpert(module) ? 2 : 0), endings.end(),
+                     [&](const std::string& each) { return !taken.contains(each); });
+    targets.insert(ending != endings.end() ? absl::StrCat(R"(re:(.*\.)?)", *ending, "$")
+                                           : std::string(module));
+  }
+  return Json::ArrayOf(targets);
 }
 
 Json QuantizationArguments(const Scheme& scheme, bool for_activations) {
-  Json::Members members = {{"num_bits", int64_t{BitsOf(scheme.codes)}},
-                           {"type", IsInteger(scheme.codes) ? "int" : "float"},
-                           {"symmetric", true},
+  const DType codes = for_activations ? *scheme.activations : scheme.codes;
+  Json::Members members = {{"num_bits", int64_t{BitsOf(codes)}},
+                           {"type", IsInteger(codes) ? "int" : "float"},
+                           {"symmetric", !scheme.has(Extra::kZeroPoints)},
                            {"dynamic", for_activations}};
   const auto [rows, columns] = scheme.block;
-  if (columns == Block::kWholeRow) {
+  if (columns == Block::kWholeRow || codes != scheme.codes) {
     members.emplace_back("strategy", for_activations ? "token" : "channel");
   } else if (rows == 1 || for_activations) {
-    members.insert(members.end(), {{"strategy", "group"}, {"group_size", columns}});
+    members.insert(members.end(),
+                   {{"strategy", scheme.has(Extra::kGlobalScale) ? "tensor_group" : "group"},
+                    {"group_size", columns}});
   } else {
     members.insert(members.end(),
                    {{"strategy", "block"}, {"block_structure", Json::Array({rows, columns})}});
   }
   if (scheme.scale == ScaleKind::kExponent) members.emplace_back("scale_dtype", "torch.uint8");
+  if (scheme.scale == ScaleKind::kFloat8)
+    members.emplace_back("scale_dtype", "torch.float8_e4m3fn");
   return Json::Object(members);
 }
 
@@ -127,23 +173,24 @@ Json ConfigGroup(const CheckpointPlan& plan, const Scheme& scheme) {
   return Json::Object(
       {{"targets", TargetsOf(plan, scheme)},
        {"weights", QuantizationArguments(scheme, false)},
-       {"input_activations",
-        scheme.quantizes_activations ? QuantizationArguments(scheme, true) : Json()},
+       {"input_activations", scheme.activations ? QuantizationArguments(scheme, true) : Json()},
        {"output_activations", Json()},
        {"format", std::string(scheme.format)}});
 }
 
 Json QuantizationConfig(const CheckpointPlan& plan) {
-  std::vector<const Scheme*> schemes = {&plan.scheme};
-  for (const Step& step : plan.steps) {
-    if (step.scheme != nullptr && !absl::c_linear_search(schemes, step.scheme))
-      schemes.push_back(step.scheme);
-  }
+  // transformers takes the first group that names experts, shared ones too, for the routed ones'.
+  std::vector<const Scheme*> schemes = plan.schemes;
+  const auto expert = std::ranges::find_if(plan.steps, [](const Step& step) {
+    return step.scheme != nullptr && IsExpert(ParentOf(step.name));
+  });
+  if (expert != plan.steps.end())
+    std::iter_swap(schemes.begin(), std::ranges::find(schemes, expert->scheme));
   Json::Members groups;
-  std::string format(plan.scheme.format);
+  std::string format(schemes.front()->format);
   for (const Scheme* scheme : schemes) {
     groups.emplace_back(absl::StrCat("group_", groups.size()), ConfigGroup(plan, *scheme));
-    if (scheme->format != plan.scheme.format) format = "mixed-precision";
+    if (scheme->format != schemes.front()->format) format = "mixed-precision";
   }
   Json::Members members = {{"quant_method", "compressed-tensors"},
                            {"format", format},
@@ -176,11 +223,17 @@ absl::StatusOr<std::string> Description(const CheckpointPlan& plan) {
       labels.emplace("language_model.lm_head.weight", kUnquantized);
     }
   }
-  Json::Members members = {{"version", "1.0.0"},
-                           {"model_quant_type", std::string(plan.scheme.name)},
-                           {"group_size", plan.scheme.block.columns},
-                           {"metadata", Json::Object({})},
-                           {"optional", Json::Object({})}};
+  // ModelSlim names a model with 4-bit experts after its other layers.
+  const auto named = std::ranges::find(plan.schemes, false, &Scheme::pairs_rows);
+  int64_t group_size = 0;
+  for (const Scheme* scheme : plan.schemes)
+    group_size = std::max(group_size, scheme->block.columns);
+  Json::Members members = {
+      {"version", "1.0.0"},
+      {"model_quant_type", std::string((named != plan.schemes.end() ? **named : plan.scheme).name)},
+      {"group_size", group_size},
+      {"metadata", Json::Object({})},
+      {"optional", Json::Object({})}};
   members.insert(members.end(), labels.begin(), labels.end());
   JsonObject description;
   QUANTD_RETURN_IF_ERROR(description.Set("", Json::Object(members)));
@@ -216,7 +269,9 @@ absl::StatusOr<std::string> Config(const Model& model, const CheckpointPlan& pla
   if (plan.scheme.layout == Layout::kCompressedTensors) {
     QUANTD_RETURN_IF_ERROR(config.Set("/quantization_config", QuantizationConfig(plan)));
   }
-  if (plan.scheme.decodes_only_to_bfloat16) {  // The rest of the model must load as that too.
+  if (!plan.scheme.quantizes() ||
+      std::ranges::any_of(plan.schemes, &Scheme::decodes_only_to_bfloat16)) {
+    // The rest of the model must load as that too.
     QUANTD_RETURN_IF_ERROR(config.Set("/dtype", "bfloat16"));
     if (config.Has("/torch_dtype")) QUANTD_RETURN_IF_ERROR(config.Set("/torch_dtype", "bfloat16"));
   }

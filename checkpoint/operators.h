@@ -16,7 +16,8 @@ class Operators {
  public:
   using Tensors = std::map<std::string, Tensor>;
 
-  // Each call is pinned to `device`, unless that is empty. `executor` outlives this object.
+  // Each call is pinned to `device`, unless that is empty, and runs on the CPU if that device
+  // declines it. `executor` outlives this object.
   Operators(const Executor& executor, std::string device)
       : executor_(&executor), device_(std::move(device)) {}
 

@@ -10,6 +10,7 @@
 #include "checkpoint/decoding.h"
 #include "checkpoint/downloads.h"
 #include "checkpoint/experts.h"
+#include "checkpoint/layer_rules.h"
 #include "checkpoint/layers.h"
 #include "checkpoint/names.h"
 #include "checkpoint/recipe.h"
@@ -45,14 +46,25 @@ Step Unquantized(const std::string& name, const SourceTensor& tensor, Action act
   return {name, tensor, action, {{name, tensor.spec()}}, std::move(reason)};
 }
 
-Step Quantized(const Layer& layer, const Scheme& scheme, const std::string& reason,
-               const SourceTensors& tensors) {
+// vLLM keeps one global scale for the layers that it joins: a fusion, but of experts only each
+// one's gate and up.
+std::string ScaleGroupOf(const Choice& choice) {
+  const std::string& module = choice.layer->module;
+  if (!choice.scheme->has(Extra::kGlobalScale)) return "";
+  if (!IsExpert(module)) return absl::StrCat(choice.fusion);
+  return IsDownProjection(module) ? module : std::string(ParentOf(module));
+}
+
+Step Quantized(const Choice& choice, const SourceTensors& tensors) {
+  const Layer& layer = *choice.layer;
+  const Scheme& scheme = *choice.scheme;
   Step step = {.name = layer.name,
                .source = *layer.weight,
                .action = Action::kQuantize,
                .outputs = StoredTensors(scheme, layer.module, layer.weight->spec()),
-               .reason = reason,
-               .scheme = &scheme};
+               .reason = choice.reason,
+               .scheme = &scheme,
+               .scale_group = ScaleGroupOf(choice)};
   if (!tensors.contains(BiasesOf(ParentOf(ParentOf(layer.module))))) return step;
   // vLLM has a loader for GPT-OSS's experts alone, which transposes those that are not packed.
   if (scheme.is_packed()) {
@@ -68,7 +80,8 @@ std::vector<Step> QuantizingSteps(const SourceTensors& tensors, const Recipe& re
   std::vector<Step> steps;
   absl::flat_hash_set<absl::string_view> planned;
   absl::flat_hash_set<std::string> widened;
-  for (const auto& [layer, scheme, reason, is_for_a_loader] : recipe.choices) {
+  for (const Choice& choice : recipe.choices) {
+    const auto& [layer, scheme, reason, is_for_a_loader, fusion] = choice;
     const bool stays_stacked = layer->experts && !scheme && !recipe.splits_float_stacks;
     if (layer->experts != nullptr) {
       for (const std::string& stack : layer->experts->stacks) {
@@ -79,7 +92,7 @@ std::vector<Step> QuantizingSteps(const SourceTensors& tensors, const Recipe& re
     if (stays_stacked) continue;
     planned.insert(layer->name);
     steps.push_back(scheme != nullptr
-                        ? Quantized(*layer, *scheme, reason, tensors)
+                        ? Quantized(choice, tensors)
                         : Unquantized(layer->name, *layer->weight, Action::kKeep, reason));
     if (scheme != nullptr && scheme->layout == Layout::kModelSlim)
       widened.insert(layer->module + ".bias");
@@ -118,9 +131,21 @@ int64_t Step::output_bytes() const {
   return bytes;
 }
 
-absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
-                                              const Loaders& loaders,
-                                              absl::Span<const std::string> ignore) {
+double CheckpointPlan::changed_share() const {
+  double changed = 0;
+  double all = 0;
+  for (const Step& step : steps) {
+    const auto weights = static_cast<double>(step.source.spec().num_elements());
+    all += weights;
+    if (step.action == Action::kQuantize || step.action == Action::kDecode) changed += weights;
+  }
+  return changed / all;
+}
+
+absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Wishes& wishes,
+                                              const LayerFlags& flags) {
+  const Scheme& scheme = *wishes.scheme;
+  const Loaders& loaders = wishes.loaders;
   QUANTD_RETURN_IF_ERROR(CheckIsWholeModel(model));
   const DType dtype = scheme.quantizes() ? FloatDType(model.config) : scheme.codes;
   QUANTD_ASSIGN_OR_RETURN(const SourceTensors tensors, DecodedTensors(model, dtype));
@@ -130,20 +155,21 @@ absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& 
         "as it is, or take another scheme",
         scheme.name, Quote(model.folder));
   }
-  if (!scheme.quantizes() && !ignore.empty()) {
+  if (!scheme.quantizes() && !flags.ignore.empty()) {
     return Invalid("--ignore is %s, but --scheme %s decodes every layer; leave --ignore out",
-                   Quote(ignore[0]), scheme.name);
+                   Quote(flags.ignore[0]), scheme.name);
   }
   const std::vector<SplitExperts> experts = SplitStacks(tensors);
   const std::vector<std::string> types = TypesIn(model.config);
   QUANTD_ASSIGN_OR_RETURN(const std::vector<Fusion> layers,
-                          FindLayers(tensors, experts, FusedLeavesFor(types), ignore));
-  const absl::StatusOr<Recipe> recipe = ChooseRecipe(layers, types, scheme, loaders);
+                          FindLayers(tensors, experts, FusedLeavesFor(types), flags));
+  const absl::StatusOr<Recipe> recipe = ChooseRecipe(layers, types, wishes);
   QUANTD_RETURN_IF_ERROR(
       WithContext(absl::StrCat(Quote(model.folder), " as ", scheme.name), recipe.status()));
 
   CheckpointPlan plan = {
       .scheme = scheme,
+      .schemes = recipe->schemes,
       .loaders = loaders,
       .model_type = types.front(),
       .why_decoded_at_load = recipe->why_decoded_at_load,

@@ -8,6 +8,7 @@
 #include "absl/types/span.h"
 #include "checkpoint/loaders.h"
 #include "checkpoint/model.h"
+#include "checkpoint/recipe.h"
 #include "checkpoint/scheme.h"
 #include "checkpoint/source_tensor.h"
 
@@ -36,10 +37,17 @@ struct Step {
   // For kQuantize: the scheme, and whether codes and scales get a column for each row of weights.
   const Scheme* scheme = nullptr;
   bool stores_transposed = false;
+  // Steps with the same text here share a global scale.
+  std::string scale_group;
 };
 
 struct CheckpointPlan {
+  // Of all the model's weights, those that are quantized or decoded.
+  double changed_share() const;
+
   const Scheme& scheme;
+  // Those that its layers have, with the one that has the most weights first.
+  std::vector<const Scheme*> schemes;
   Loaders loaders;
   std::string model_type;
   // Those of the loaders that were never tried on this type of model.
@@ -50,10 +58,8 @@ struct CheckpointPlan {
   std::vector<Step> steps;  // Ordered by name.
 };
 
-// Fails if the result would be useless, or if one of `loaders` would load it wrongly. `ignore` has
-// the values of --ignore.
-absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Scheme& scheme,
-                                              const Loaders& loaders,
-                                              absl::Span<const std::string> ignore);
+// Fails if the result would be useless, or if one of the loaders would load it wrongly.
+absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Wishes& wishes,
+                                              const LayerFlags& flags);
 
 }  // namespace quantd

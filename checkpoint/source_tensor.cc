@@ -95,12 +95,27 @@ absl::StatusOr<Tensor> SourceTensor::ReadRows(const Operators& operators, int64_
 
 absl::StatusOr<Tensor> SourceTensor::ReadWindow(const Operators& operators, int64_t matrix,
                                                 Span rows, Span columns) const {
-  QUANTD_ASSIGN_OR_RETURN(Tensor window, stored_.ReadWindow(matrix, rows, columns));
-  if (encoding_ == nullptr) return window;
-  QUANTD_ASSIGN_OR_RETURN(Tensor scales, ReadScalesByRow(matrix, rows, columns));
+  if (encoding_ == nullptr) return stored_.ReadWindow(matrix, rows, columns);
   Scheme by_row = encoding_->scheme;
   by_row.block.rows = 1;
-  return DecodeBand(operators, by_row, {std::move(window), std::move(scales)}, spec_.dtype);
+  // Rows that share their bytes or words are decoded together.
+  const int64_t together = by_row.band_rows();
+  const Span words = BlocksOf(rows, together);
+  const int64_t top = words.first * together;
+  const Span whole = {top, std::min(words.end() * together, RowsOf(stored_.spec)) - top};
+  StoredBand band;
+  QUANTD_ASSIGN_OR_RETURN(band.codes, stored_.ReadWindow(matrix, whole, columns));
+  QUANTD_ASSIGN_OR_RETURN(band.scales, ReadScalesByRow(matrix, whole, columns));
+  if (encoding_->zero_points) {
+    QUANTD_ASSIGN_OR_RETURN(
+        band.zero_points,
+        encoding_->zero_points->ReadWindow(matrix, words, BlocksOf(columns, by_row.block.columns)));
+  }
+  QUANTD_ASSIGN_OR_RETURN(const Tensor values,
+                          DecodeBand(operators, by_row, std::move(band), spec_.dtype));
+  const int64_t row_size = BytesOf(spec_.dtype, columns.count);
+  return Tensor{{spec_.dtype, {rows.count, columns.count}},
+                values.bytes.Subcord((rows.first - top) * row_size, rows.count * row_size)};
 }
 
 // Repeats a block's scales for each of its rows, so that a window may start within a block.

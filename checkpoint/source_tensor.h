@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -24,6 +25,7 @@ struct Encoding {
   Scheme scheme;
   // One matrix for each matrix of codes.
   ModelTensor scales;
+  std::optional<ModelTensor> zero_points;
 };
 
 // Cheap to copy, and thread-safe.

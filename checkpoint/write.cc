@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <latch>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,6 +17,7 @@
 #include "base/text.h"
 #include "checkpoint/band_codec.h"
 #include "checkpoint/manifests.h"
+#include "checkpoint/model_card.h"
 #include "checkpoint/names.h"
 #include "checkpoint/tasks.h"
 #include "io/byte_source.h"
@@ -64,28 +69,83 @@ bool MustBeFinite(const Step& step) {
   return step.source.spec().rank() > 0 && !absl::StrContains(LeafOf(step.name), "mask");
 }
 
+// Calls `visit(first, count)` for the elements of each task. One that quantizes takes whole bands.
+template <class Visitor>
+void ForEachPiece(const Step& step, const Visitor& visit) {
+  const TensorSpec& spec = step.source.spec();
+  const int64_t unit = step.scheme != nullptr ? ColumnsOf(spec) : step.source.unit();
+  const Block band = {.rows = step.scheme != nullptr ? step.scheme->band_rows() : 1};
+  const int64_t stride = BandRows(band, unit, kTaskElements) * unit;
+  for (int64_t first = 0; first < spec.num_elements(); first += stride)
+    visit(first, std::min(stride, spec.num_elements() - first));
+}
+
+// The largest magnitude in the weights that share a global scale. Its tasks go just before the
+// first that needs it, so that the weights are still in the page cache when they are read again.
+class SharedAmax {
+ public:
+  void Include(const Step& step) { steps_.push_back(&step); }
+
+  // Only the first call adds any.
+  void AddTasks(const Operators& operators, std::vector<Task>& tasks) {
+    if (pending_) return;
+    const size_t before = tasks.size();
+    for (const Step* step : steps_) {
+      ForEachPiece(*step, [&](int64_t first, int64_t count) {
+        const auto run = [this, &operators, step, first, count] {
+          const absl::Status status = Raise(operators, step->source, first, count);
+          pending_->count_down();
+          return WithContext("tensor " + Quote(step->name), status);
+        };
+        tasks.push_back({BytesOf(step->source.stored().spec.dtype, count), run});
+      });
+    }
+    pending_.emplace(tasks.size() - before);
+  }
+
+  // Tasks start in order, so those that this waits for are all running or done.
+  float Await() const {
+    pending_->wait();
+    return amax_;
+  }
+
+ private:
+  absl::Status Raise(const Operators& operators, const SourceTensor& source, int64_t first,
+                     int64_t count) {
+    QUANTD_ASSIGN_OR_RETURN(const Tensor piece, source.Read(operators, first, count));
+    QUANTD_ASSIGN_OR_RETURN(const Operators::Tensors outputs,
+                            operators.Run("amax", {{"x", piece}}, {}));
+    const std::lock_guard lock(mutex_);
+    amax_ = std::max(amax_, ToFloats(outputs.at("y"))[0]);
+    return absl::OkStatus();
+  }
+
+  std::vector<const Step*> steps_;
+  std::optional<std::latch> pending_;
+  std::mutex mutex_;
+  float amax_ = 0;
+};
+
 class ShardWriter {
  public:
-  explicit ShardWriter(const Operators& operators) : operators_(operators) {}
+  ShardWriter(const CheckpointPlan& plan, const Operators& operators) : operators_(operators) {
+    for (const Step& step : plan.steps) {
+      if (!step.scale_group.empty()) amaxes_[step.scale_group].Include(step);
+    }
+  }
 
-  void AddTasks(const Step& step, const Target& target, std::vector<Task>& tasks) const {
-    const TensorSpec& spec = step.source.spec();
-    // A task takes whole blocks of a weight that it quantizes.
-    const bool quantizes = step.action == Action::kQuantize;
-    const int64_t unit = quantizes ? ColumnsOf(spec) : step.source.unit();
-    const int64_t stride =
-        BandRows(quantizes ? step.scheme->block : Block(), unit, kTaskElements) * unit;
-    for (int64_t first = 0; first < spec.num_elements(); first += stride) {
-      const int64_t count = std::min(stride, spec.num_elements() - first);
-      const auto run = [this, &step, target, quantizes, first, count] {
-        const absl::Status status =
-            quantizes ? Quantize(step, target, first, count) : Copy(step, target, first, count);
+  void AddTasks(const Step& step, const Target& target, std::vector<Task>& tasks) {
+    if (!step.scale_group.empty()) amaxes_.at(step.scale_group).AddTasks(operators_, tasks);
+    ForEachPiece(step, [&](int64_t first, int64_t count) {
+      const auto run = [this, &step, target, first, count] {
+        const absl::Status status = step.scheme != nullptr ? Quantize(step, target, first, count)
+                                                           : Copy(step, target, first, count);
         return status.ok() ? target.shard->EndTask()
                            : WithContext("tensor " + Quote(step.name), status);
       };
       ++target.shard->tasks_left;
       tasks.push_back({BytesOf(step.source.stored().spec.dtype, count), run});
-    }
+    });
   }
 
  private:
@@ -99,7 +159,9 @@ class ShardWriter {
 
   absl::Status Quantize(const Step& step, const Target& target, int64_t first,
                         int64_t count) const {
-    const Scheme& scheme = *step.scheme;
+    Scheme scheme = *step.scheme;
+    if (!step.scale_group.empty())
+      scheme.global_scale = GlobalScaleFor(scheme, amaxes_.at(step.scale_group).Await());
     const Shape& shape = step.source.spec().shape;
     const int64_t first_row = first / shape[1];
     QUANTD_ASSIGN_OR_RETURN(Tensor rows, step.source.Read(operators_, first, count));
@@ -112,15 +174,31 @@ class ShardWriter {
     const int64_t first_block = first_row / scheme.block.rows;
     QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kCodes, first_row, band.codes));
     QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kScales, first_block, band.scales));
-
-    if (scheme.extra == Extra::kZeroOffsets) {
-      const absl::Cord zeros(std::string(band.scales.bytes.size(), '\0'));
-      return WriteRows(step, target, kExtra, first_block, {band.scales.spec, zeros});
-    }
-    if (scheme.extra == Extra::kShape && first == 0) {
-      return target.Write(kExtra, 0, Borrow(shape.data(), BytesOf(DType::kInt64, shape.size())));
-    }
+    for (size_t output = kFirstExtra; output < step.outputs.size(); ++output)
+      QUANTD_RETURN_IF_ERROR(WriteExtra(step, target, output, scheme, first_row, band));
     return absl::OkStatus();
+  }
+
+  static absl::Status WriteExtra(const Step& step, const Target& target, size_t output,
+                                 const Scheme& scheme, int64_t first_row, const StoredBand& band) {
+    const TensorSpec& spec = step.outputs[output].spec;
+    const auto write_once = [&](const void* data) {
+      return first_row == 0 ? target.Write(output, 0, Borrow(data, spec.num_bytes()))
+                            : absl::OkStatus();
+    };
+    switch (scheme.extras[output - kFirstExtra]) {
+      case Extra::kShape:
+        return write_once(step.source.spec().shape.data());
+      case Extra::kGlobalScale:
+        return write_once(&scheme.global_scale);
+      case Extra::kZeroPoints:
+        return WriteRows(step, target, output, first_row / scheme.band_rows(), *band.zero_points);
+      case Extra::kScaleBias:
+        return WriteRows(step, target, output, first_row, ScaleBiases(band, ColumnsOf(spec)));
+      default:
+        return WriteRows(step, target, output, first_row,
+                         {band.scales.spec, absl::Cord(std::string(band.scales.bytes.size(), 0))});
+    }
   }
 
   // Writes `rows` as an output's rows from `first`, or as its columns.
@@ -141,12 +219,13 @@ class ShardWriter {
   }
 
   const Operators& operators_;
+  std::map<absl::string_view, SharedAmax> amaxes_;
 };
 
 // Makes the shard for `steps`, which are all of one source shard, and adds the tasks that fill it.
 absl::Status AddShard(std::vector<const Step*> steps, const Model& model, size_t index,
-                      const std::string& name, const ShardWriter& shard_writer,
-                      OutputFolder& folder, OutputShard& shard, std::vector<Task>& tasks) {
+                      const std::string& name, ShardWriter& shard_writer, OutputFolder& folder,
+                      OutputShard& shard, std::vector<Task>& tasks) {
   const Shard& source = model.shards[index];
   // In the order of the file, which the system can read ahead.
   std::ranges::stable_sort(steps, {},
@@ -171,7 +250,7 @@ absl::Status StageShards(const Model& model, const CheckpointPlan& plan, const O
   for (const Step& step : plan.steps) steps[step.shard()].push_back(&step);
 
   // Every shard is made first, so that a disk without room for them all fails at once.
-  const ShardWriter shard_writer(operators);
+  ShardWriter shard_writer(plan, operators);
   std::vector<OutputShard> shards(count);
   std::vector<Task> tasks;
   for (size_t i = 0; i < count; ++i) {
@@ -184,14 +263,23 @@ absl::Status StageShards(const Model& model, const CheckpointPlan& plan, const O
   return absl::OkStatus();
 }
 
-absl::Status StageCopy(const Model& model, const std::string& name, OutputFolder& folder) {
+absl::Status StageCopy(const Model& model, const CheckpointPlan& plan, const std::string& name,
+                       OutputFolder& folder) {
   QUANTD_ASSIGN_OR_RETURN(const auto source, File::OpenForReading(model.folder + "/" + name));
   QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, name));
-  QUANTD_ASSIGN_OR_RETURN(const auto copy, folder.Stage(name, source->size(), readers));
   const ByteSource read = FileBytes(source, 0);
-  for (int64_t offset = 0; offset < source->size(); offset += kCopiedAtOnce) {
+  int64_t size = source->size();
+  std::string card;
+  if (name == kModelCardFile && size <= kCopiedAtOnce) {
+    QUANTD_ASSIGN_OR_RETURN(const Buffer bytes, read(0, size));
+    card = RewriteCard(std::string(bytes.Share()), model.folder, plan);
+    size = std::ssize(card);
+  }
+  QUANTD_ASSIGN_OR_RETURN(const auto copy, folder.Stage(name, size, readers));
+  QUANTD_RETURN_IF_ERROR(copy->WriteAt(0, Borrow(card.data(), std::ssize(card))));
+  for (int64_t offset = std::ssize(card); offset < size; offset += kCopiedAtOnce) {
     QUANTD_ASSIGN_OR_RETURN(const Buffer bytes,
-                            read(offset, std::min(kCopiedAtOnce, source->size() - offset)));
+                            read(offset, std::min(kCopiedAtOnce, size - offset)));
     QUANTD_RETURN_IF_ERROR(copy->WriteAt(offset, bytes.Share()));
   }
   QUANTD_RETURN_IF_ERROR(source->CheckUnchanged());
@@ -214,10 +302,12 @@ absl::Status StageModel(const Model& model, const CheckpointPlan& plan, const Op
   return StageShards(model, plan, operators, folder, progress);
 }
 
-absl::Status StageSideFiles(const Model& model, const SideFiles& side_files,
-                            const Destination& destination, OutputFolder& folder) {
+absl::Status StageSideFiles(const Model& model, const CheckpointPlan& plan,
+                            const SideFiles& side_files, const Destination& destination,
+                            OutputFolder& folder) {
   for (const auto& [name, role] : side_files.carried) {
-    if (!destination.kept.contains(name)) QUANTD_RETURN_IF_ERROR(StageCopy(model, name, folder));
+    if (!destination.kept.contains(name))
+      QUANTD_RETURN_IF_ERROR(StageCopy(model, plan, name, folder));
   }
   return absl::OkStatus();
 }

@@ -17,7 +17,8 @@ absl::Status StageModel(const Model& model, const CheckpointPlan& plan, const Op
                         OutputFolder& folder, const Progress& progress);
 
 // Stages copies of the side files, but for those of which the destination keeps its own.
-absl::Status StageSideFiles(const Model& model, const SideFiles& side_files,
-                            const Destination& destination, OutputFolder& folder);
+absl::Status StageSideFiles(const Model& model, const CheckpointPlan& plan,
+                            const SideFiles& side_files, const Destination& destination,
+                            OutputFolder& folder);
 
 }  // namespace quantd

@@ -29,7 +29,7 @@ class Pair {
   // A piece is a band of whole blocks if either side is quantized.
   int64_t stride() const {
     const auto block_rows = [](const Comparand& c) {
-      return c.scheme() ? c.scheme()->block.rows : 1;
+      return c.scheme() ? c.scheme()->band_rows() : 1;
     };
     const Block block = {.rows = std::lcm(block_rows(a_), block_rows(b_))};
     const int64_t unit = std::max(a_.unit(), b_.unit());

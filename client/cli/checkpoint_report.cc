@@ -34,12 +34,6 @@ std::string WeightOf(const Step& step) {
   return encoding != nullptr ? encoding->name + ToString(spec.shape) : ToString(spec);
 }
 
-std::string Join(const Loaders& loaders) {
-  return absl::StrJoin(loaders, " and ", [](std::string* text, Loader loader) {
-    absl::StrAppend(text, NameOf(loader));
-  });
-}
-
 // Modules that differ only in their numbers share a row.
 std::string ModuleTable(const CheckpointPlan& plan) {
   static const RE2 number(R"(\b\d+\b)");
@@ -50,7 +44,9 @@ std::string ModuleTable(const CheckpointPlan& plan) {
     const std::string module(LeafOf(step.name) == "weight" ? ParentOf(step.name) : step.name);
     std::string pattern = module;
     RE2::GlobalReplace(&pattern, number, "*");
-    auto& [name, totals] = rows[{step.action, pattern, WeightOf(step), step.reason}];
+    const std::string detail =
+        step.scheme != nullptr && plan.schemes.size() > 1 ? Describe(*step.scheme) : step.reason;
+    auto& [name, totals] = rows[{step.action, pattern, WeightOf(step), detail}];
     name = totals.tensors == 0 ? module : pattern;
     totals.Add(step);
   }
@@ -66,21 +62,24 @@ std::string ModuleTable(const CheckpointPlan& plan) {
   return table.ToString();
 }
 
-std::string CountLines(const CheckpointPlan& plan) {
-  int64_t changed = 0;
+std::string CountLines(const CheckpointSummary& summary) {
+  const CheckpointPlan& plan = summary.plan;
   std::map<std::string, Totals> kept;
-  std::map<std::pair<absl::string_view, std::string>, Totals> in_other_schemes;
+  std::map<std::pair<std::string, std::string>, Totals> quantized;
   for (const Step& step : plan.steps) {
-    if (step.action == Action::kQuantize || step.action == Action::kDecode) ++changed;
     if (step.action == Action::kKeep) kept[step.reason].Add(step);
-    if (step.scheme != nullptr && step.scheme != &plan.scheme)
-      in_other_schemes[{step.scheme->name, step.reason}].Add(step);
+    if (step.scheme != nullptr) quantized[{Describe(*step.scheme), step.reason}].Add(step);
   }
-  std::string lines = absl::StrFormat("%s for %s: %d of %d tensors\n", plan.scheme.name,
-                                      Join(plan.loaders), changed, plan.steps.size());
-  for (const auto& [key, totals] : in_other_schemes) {
-    absl::StrAppendFormat(&lines, "%s instead for %d (%s): %s\n", key.first, totals.tensors,
-                          FormatBytes(totals.before), key.second);
+  const int64_t before = summary.bytes_before();
+  const int64_t after = summary.bytes_after();
+  std::string lines = absl::StrFormat(
+      "%s %.0f%% of the weights for %s: %s to %s (%.0f%%)\n",
+      plan.scheme.quantizes() ? "quantized" : "decoded", 100 * plan.changed_share(),
+      NamesOf(plan.loaders), FormatBytes(before), FormatBytes(after), 100.0 * after / before);
+  for (const auto& [key, totals] : quantized) {
+    const auto& [scheme, reason] = key;
+    absl::StrAppendFormat(&lines, "stored %d (%s) as %s%s%s\n", totals.tensors,
+                          FormatBytes(totals.before), scheme, reason.empty() ? "" : ": ", reason);
   }
   for (const auto& [reason, totals] : kept) {
     absl::StrAppendFormat(&lines, "kept %d (%s): %s\n", totals.tensors, FormatBytes(totals.before),
@@ -88,14 +87,14 @@ std::string CountLines(const CheckpointPlan& plan) {
   }
   if (!plan.why_decoded_at_load.empty()) {
     absl::StrAppend(&lines, "transformers decodes the weights as it loads them",
-                    plan.scheme.quantizes_activations ? ", and leaves activations in float" : "",
-                    ": ", plan.why_decoded_at_load, "\n");
+                    plan.scheme.activations ? ", and leaves activations in float" : "", ": ",
+                    plan.why_decoded_at_load, "\n");
   }
   if (!plan.unchecked.empty()) {
     absl::StrAppendFormat(&lines,
                           "model_type %s has never been checked with %s, so the general rules "
                           "were applied\n",
-                          Quote(plan.model_type), Join(plan.unchecked));
+                          Quote(plan.model_type), NamesOf(plan.unchecked));
   }
   return lines;
 }
@@ -116,19 +115,16 @@ std::string FileLine(absl::string_view label, const Names& names) {
 std::string CheckpointReport(const CheckpointSummary& summary) {
   const auto& [plan, side_files, path, destination, time] = summary;
   const int64_t before = summary.bytes_before();
-  const int64_t after = summary.bytes_after();
   std::string text = time ? "" : ModuleTable(plan) + "\n";
-  absl::StrAppend(&text, CountLines(plan), time ? "" : FileLine("carried: ", summary.carried()),
+  absl::StrAppend(&text, CountLines(summary), time ? "" : FileLine("carried: ", summary.carried()),
                   FileLine("left behind: ", side_files.left_behind),
                   FileLine("of those, links to a private file or to another kind of file: ",
                            side_files.stray_links),
                   FileLine("the destination keeps its own: ", destination.kept),
                   FileLine("removed with the old weights: ", summary.removed()));
-  absl::StrAppendFormat(&text, "%s: %s to %s (%.0f%%)", Printable(path), FormatBytes(before),
-                        FormatBytes(after), 100.0 * after / before);
-  if (!time) return text + "; nothing was written\n";
+  if (!time) return absl::StrCat(text, "nothing was written to ", Printable(path), "\n");
   const double seconds = std::max(absl::ToDoubleSeconds(*time), 1e-6);
-  return text + absl::StrFormat(" in %.2f s (%s/s)\n", seconds,
+  return text + absl::StrFormat("wrote %s in %.2f s (%s/s)\n", Printable(path), seconds,
                                 FormatBytes(static_cast<int64_t>(before / seconds)));
 }
 

@@ -107,7 +107,21 @@ absl::StatusOr<const Executor*> Connection::executor() {
 }
 
 absl::StatusOr<Operators> Connection::OpenOperators() {
-  QUANTD_RETURN_IF_ERROR(ListDevices().status());
+  if (address_.empty() && !local_) {
+    RuntimeOptions options = RuntimeOptions::ForPin(device_);
+    options.devices.emplace_back("cpu");
+    QUANTD_ASSIGN_OR_RETURN(local_, LocalExecutor::Open(options));
+  }
+  QUANTD_ASSIGN_OR_RETURN(const std::vector<v1::DeviceStatus> devices, ListDevices());
+  // The CPU takes over what a device declines, so it would hide that there is no such device.
+  std::vector<absl::string_view> names;
+  for (const v1::DeviceStatus& device : devices)
+    names.insert(names.end(), {device.kind(), device.name()});
+  if (!device_.empty() && std::ranges::count(names, device_) == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("--device is %s, but there is no such device; %s", Quote(device_),
+                        SuggestName(device_, names)));
+  }
   QUANTD_ASSIGN_OR_RETURN(const Executor* const opened, executor());
   return Operators(*opened, device_);
 }

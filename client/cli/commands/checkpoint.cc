@@ -1,6 +1,8 @@
 #include "checkpoint/checkpoint.h"
+#include "absl/strings/numbers.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "client/cli/checkpoint_report.h"
 #include "client/cli/command.h"
 #include "client/cli/on_interrupt.h"
@@ -13,6 +15,13 @@ namespace {
 constexpr Flag kScheme = {"--scheme", "SCHEME", "One of the schemes below"};
 constexpr Flag kLayout = {"--layout", "LAYOUT",
                           "compressed-tensors or modelslim (default: the scheme's own)"};
+constexpr Flag kGroupSize = {"--group-size", "N",
+                             "128, 64 or 32, for the integer schemes with groups (default: the "
+                             "largest that divides each layer's width)"};
+constexpr Flag kSet = {"--set", "PATTERN=SCHEME",
+                       "Give these modules, and those fused with them, another scheme. PATTERN is "
+                       "as for --ignore. May be repeated, and the last one wins",
+                       "", true};
 constexpr Flag kFor = {"--for", "LOADER",
                        "A loader that must open the result: transformers, vllm or vllm-ascend. May "
                        "be repeated (default: the first two, or the last for modelslim)",
@@ -24,16 +33,28 @@ constexpr Flag kIgnore = {"--ignore", "PATTERN",
 constexpr Flag kDryRun = {"--dry-run", "", "Print the plan and the final size, and write nothing"};
 constexpr Flag kOverwrite = {"--overwrite", "",
                              "Replace the model that DST_DIR holds, and keep its other files"};
-constexpr Flag kFlags[] = {kScheme, kLayout, kFor, kIgnore, kDryRun, kOverwrite};
+constexpr Flag kFlags[] = {kScheme, kLayout, kGroupSize, kSet, kFor, kIgnore, kDryRun, kOverwrite};
 
 std::string SchemeTable() {
-  Table table;
-  const auto add = [&](const Scheme& scheme) {
-    table.Add({scheme.name, NameOf(scheme.layout), scheme.summary});
-  };
-  for (const Scheme& scheme : Schemes()) add(scheme);
-  add(FloatScheme());
-  return absl::StrCat("Schemes:\n", table.ToHelp());
+  std::string text;
+  for (const Layout layout : {Layout::kCompressedTensors, Layout::kModelSlim}) {
+    Table table;
+    table.Add({"", "bits", "loss", "needs", "stores"});
+    for (const Scheme& scheme : Schemes()) {
+      if (scheme.layout != layout) continue;
+      table.Add(
+          {scheme.name, absl::StrFormat("%.2f", scheme.bits_per_weight()),
+           scheme.perplexity_rise == 0 ? "" : absl::StrFormat("%+.2g%%", scheme.perplexity_rise),
+           scheme.runs_on, scheme.summary});
+    }
+    absl::StrAppend(&text, "Schemes of ", NameOf(layout), ", for ", NamesOf(DefaultLoaders(layout)),
+                    ":\n", table.ToHelp(), "\n");
+  }
+  return absl::StrCat(text, "--scheme ", FloatScheme().name, " gives ", FloatScheme().summary,
+                      ".\n\n"
+                      "The loss is the rise in SmolLM2-135M's perplexity; larger models lose less. "
+                      "A server needs\nthe chip named or a later one, and a second one named to "
+                      "quantize activations too.\ntransformers runs on any hardware.\n");
 }
 
 absl::StatusOr<CheckpointSummary> Write(Invocation& invocation, Checkpoint& checkpoint) {
@@ -52,9 +73,13 @@ absl::Status Quantize(Invocation& invocation) {
                                .destination = invocation.operands[1],
                                .scheme = flags.Get(kScheme),
                                .layout = flags.Get(kLayout),
+                               .set = {flags.All(kSet).begin(), flags.All(kSet).end()},
                                .loaders = {flags.All(kFor).begin(), flags.All(kFor).end()},
                                .ignore = {flags.All(kIgnore).begin(), flags.All(kIgnore).end()},
                                .overwrite = flags.Has(kOverwrite)};
+  if (flags.Has(kGroupSize) &&
+      !absl::SimpleAtoi(flags.Get(kGroupSize), &request.group_size.emplace()))
+    return Invalid("--group-size is %s; give 128, 64 or 32", Quote(flags.Get(kGroupSize)));
   QUANTD_ASSIGN_OR_RETURN(const auto checkpoint, Checkpoint::Plan(std::move(request)));
   QUANTD_ASSIGN_OR_RETURN(const CheckpointSummary summary, flags.Has(kDryRun)
                                                                ? checkpoint->DryRun()

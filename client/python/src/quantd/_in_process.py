@@ -185,6 +185,8 @@ def checkpoint(
     *,
     scheme: str,
     layout: str | None = None,
+    group_size: int | None = None,
+    set: Mapping[str, str] | None = None,
     loaders: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
     overwrite: bool = False,
@@ -198,6 +200,10 @@ def checkpoint(
         destination: The folder to write.
         scheme: Such as "FP8_DYNAMIC" or "W4A16". docs/checkpoints.md lists them.
         layout: "compressed-tensors" or "modelslim". By default the scheme's own.
+        group_size: 128, 64 or 32, for the integer schemes with groups. By default the largest that
+            divides each layer's width.
+        set: Other schemes for some modules, as in {"down_proj": "W8A16"}. The patterns are those
+            of `ignore`, and the last one wins.
         loaders: Those that must open the result, of "transformers", "vllm" and "vllm-ascend".
             By default the first two, or the last for ModelSlim.
         ignore: More modules to leave alone: whole parts of a name, or "re:REGEX".
@@ -208,6 +214,10 @@ def checkpoint(
     Returns:
         The summary that `quantctl checkpoint --json` prints.
     """
+    if not isinstance(set, Mapping | None):
+        raise invalid(f"set is {set!r}; give a mapping, such as {{'down_proj': 'W8A16'}}")
+    if not isinstance(group_size, int | None):
+        raise invalid(f"group_size is {group_size!r}; give 128, 64 or 32")
     names = _strings("loaders", loaders, "'transformers' or 'vllm'")
     patterns = _strings("ignore", ignore, "'down_proj' or 're:REGEX'")
     summary: dict[str, Any] = json.loads(
@@ -216,6 +226,8 @@ def checkpoint(
             _path("destination", destination),
             str(scheme),
             str(layout or ""),
+            group_size,
+            [f"{pattern}={scheme}" for pattern, scheme in (set or {}).items()],
             names,
             patterns,
             bool(overwrite),

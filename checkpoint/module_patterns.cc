@@ -1,9 +1,10 @@
-#include "checkpoint/ignore_patterns.h"
+#include "checkpoint/module_patterns.h"
 
 #include <re2/filtered_re2.h>
 #include <re2/re2.h>
 #include <re2/set.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -23,6 +24,8 @@ constexpr absl::string_view kRegexPrefix = "re:";
 // up, and an expression is tried only if the module's name has the literal text that it needs.
 class Matcher {
  public:
+  explicit Matcher(absl::string_view flag) : flag_(flag) {}
+
   absl::Status Add(const std::string& pattern, size_t index) {
     if (!absl::StartsWith(pattern, kRegexPrefix)) {
       by_parts_[absl::StripSuffix(pattern, ".weight")].push_back(index);
@@ -30,7 +33,7 @@ class Matcher {
     }
     const std::string regex = pattern.substr(kRegexPrefix.size());
     if (int ignored = 0; regexes_.Add(regex, RE2::Quiet, &ignored) != RE2::NoError) {
-      return Invalid("--ignore %s is no regular expression (%s); write it in RE2's syntax",
+      return Invalid("%s %s is no regular expression (%s); write it in RE2's syntax", flag_,
                      Quote(pattern), Printable(RE2(regex, RE2::Quiet).error()));
     }
     regex_indices_.push_back(index);
@@ -75,11 +78,12 @@ class Matcher {
     return options;
   }
 
-  static absl::Status TooComplex() {
-    return Invalid(
-        "the expressions of --ignore are too complex together; use fewer or simpler ones");
+  absl::Status TooComplex() const {
+    return Invalid("the expressions of %s are too complex together; use fewer or simpler ones",
+                   flag_);
   }
 
+  absl::string_view flag_;
   absl::flat_hash_map<absl::string_view, std::vector<size_t>> by_parts_;
   re2::FilteredRE2 regexes_;
   RE2::Set literals_{LiteralOptions(), RE2::UNANCHORED};
@@ -88,26 +92,26 @@ class Matcher {
 
 }  // namespace
 
-absl::StatusOr<ModuleSet> MatchIgnorePatterns(absl::Span<const std::string> patterns,
-                                              const ModuleSet& modules) {
-  ModuleSet matched;
+absl::StatusOr<absl::flat_hash_map<std::string, size_t>> MatchModules(
+    absl::string_view flag, absl::Span<const std::string> patterns, const ModuleSet& modules) {
+  absl::flat_hash_map<std::string, size_t> matched;
   if (patterns.empty()) return matched;
-  Matcher matcher;
+  Matcher matcher(flag);
   for (size_t i = 0; i < patterns.size(); ++i) QUANTD_RETURN_IF_ERROR(matcher.Add(patterns[i], i));
   QUANTD_RETURN_IF_ERROR(matcher.Compile());
 
   std::vector<bool> is_used(patterns.size());
   for (const std::string& module : modules) {
     QUANTD_ASSIGN_OR_RETURN(const std::vector<size_t> indices, matcher.Match(module));
-    if (!indices.empty()) matched.insert(module);
+    if (!indices.empty()) matched[module] = std::ranges::max(indices);
     for (const size_t index : indices) is_used[index] = true;
   }
   for (size_t i = 0; i < patterns.size(); ++i) {
     if (is_used[i]) continue;
     return Invalid(
-        "--ignore %s matches no module; give whole parts of a name, as in down_proj or layers.0, "
+        "%s %s matches no module; give whole parts of a name, as in down_proj or layers.0, "
         "or re:REGEX to match from its start (--dry-run lists the names)",
-        Quote(patterns[i]));
+        flag, Quote(patterns[i]));
   }
   return matched;
 }
