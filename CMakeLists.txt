@@ -8,6 +8,8 @@ option(QUANTD_TESTS "Build the tests and the benchmarks" ON)
 include(cmake/Targets.cmake)
 include(cmake/CudaToolchain.cmake)
 
+# gRPC sets this too, and would then change every compile command when CMake next runs.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)

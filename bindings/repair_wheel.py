@@ -57,23 +57,20 @@ def run(*command: str | Path) -> None:
 def repair(wheel: Path, libraries: Path, output: Path, scratch: Path) -> None:
     run(sys.executable, "-m", "wheel", "unpack", wheel, "--dest", scratch / "unpacked")
     (tree,) = (scratch / "unpacked").iterdir()
-    needed = [
-        name
-        for binary in [*tree.glob("*.so"), *tree.glob("*.data/scripts/*")]
-        for name in make_private(binary, binary)
-    ]
     private = scratch / "libraries"
     private.mkdir()
+    needed = []
+    for binary in [*tree.glob("*.so"), *tree.glob("*.data/scripts/*")]:
+        needed += make_private(binary, binary)
+        run("patchelf", "--force-rpath", "--set-rpath", private, binary)
     for name in needed:  # It grows meanwhile.
         copy = private / renamed(name.encode(), CXX_RUNTIME | GCC_RUNTIME).decode()
         if (libraries / name).exists() and not copy.exists():
             needed += make_private(libraries / name, copy)
     run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", scratch)
+    (packed,) = scratch.glob("*.whl")
     policy = f"--plat=manylinux_2_28_{platform.machine()}"
-    run(
-        *(sys.executable, "-m", "auditwheel", "repair", policy, "--only-plat"),
-        *(f"--ldpaths={private}", f"--wheel-dir={output}", *scratch.glob("*.whl")),
-    )
+    run(sys.executable, "-m", "auditwheel", "repair", policy, "--only-plat", "-w", output, packed)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ std::string Note(const BaseModel& base, const CheckpointPlan& plan) {
   if (!plan.scheme.quantizes())
     return absl::StrFormat("This is `%s`, decoded to bfloat16 by Quantd.", base.name);
   const auto describe = [](std::string* text, const Scheme* scheme) {
-    absl::StrAppend(text, Describe(*scheme), " (", scheme->summary, ")");
+    text->append(Describe(*scheme));
   };
   return absl::StrFormat(
       "This is `%s`, quantized by Quantd for %s, by rounding to nearest and without calibration. "

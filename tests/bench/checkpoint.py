@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from compressed_tensors.quantization import preset_name_to_scheme
 from huggingface_hub import snapshot_download
 from llmcompressor import logger, model_free_ptq
 from markdown_tables import print_heading, print_row
@@ -23,7 +24,14 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 QUANTCTL = BIN / "quantctl"
-SCHEMES = ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "MXFP4A16"]
+SCHEMES = [
+    *("FP8_DYNAMIC", "FP8_BLOCK", "MXFP8", "W8A8", "W8A16"),
+    *("W4A16", "W4A16_ASYM", "W4AFP8", "NVFP4A16", "MXFP4A16", "MXFP4"),
+]
+# llm-compressor does not write these, so they are only timed.
+MODELSLIM_SCHEMES = ["W8A8_DYNAMIC", "W4A8_DYNAMIC", "W8A8_MXFP8", "W4A4_MXFP4"]
+# The largest group that divides every layer of the model below.
+GROUP_SIZE = 64
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = Path("/usr/share/common-licenses/GPL-3")
@@ -43,8 +51,14 @@ def kept_modules(report: Any) -> list[str]:
     return sorted({"lm_head", *(name.removesuffix(".weight") for name in kept)})
 
 
-def run_peer(source: Path, destination: Path, scheme: str, ignore: list[str]) -> None:
+def run_peer(source: Path, destination: Path, scheme: Any, ignore: list[str]) -> None:
     model_free_ptq(source, destination, scheme=scheme, ignore=ignore, device="cpu")
+
+
+def weight_snr(source: Path, folder: Path) -> float:
+    """The mean over the quantized layers, in dB."""
+    rows = quantctl("compare", source, folder)["tensors"]
+    return float(statistics.mean(row["snr_db"] for row in rows if not row["equal"]))
 
 
 def perplexity(folder: Path) -> float:
@@ -54,39 +68,45 @@ def perplexity(folder: Path) -> float:
     tokens = AutoTokenizer.from_pretrained(folder)(" ".join(TEXT.read_text().split())).input_ids
     windows = torch.tensor(tokens[: WINDOWS * WINDOW_TOKENS]).view(WINDOWS, 1, WINDOW_TOKENS)
     with torch.no_grad():
+        model(windows[0, :, :2])  # This decodes the weights.
+        torch.nn.Module.float(model)  # transformers refuses this for a model that was quantized.
         return math.exp(statistics.mean(model(w, labels=w).loss.item() for w in windows))
 
 
 def measure_quality(work: Path, schemes: Sequence[str]) -> bool:
     source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
-    print(f"{MODEL} has a perplexity of {perplexity(source):.3f}.")
-    print_heading("Scheme", "Layers", "quantctl", "llm-compressor", "Difference", "Codes differing")
+    original = perplexity(source)
+    print(f"{MODEL} has a perplexity of {original:.2f}.")
+    print_heading("Scheme", "Perplexity", "Rise", "llm-compressor", "Weights, dB", "llm-compressor")
     met = True
-    for scheme in schemes:
+    for scheme in (each for each in schemes if each in SCHEMES):
         ours, theirs = work / f"ours-{scheme}", work / f"theirs-{scheme}"
-        report = quantctl("checkpoint", source, ours, "--scheme", scheme)
-        run_peer(source, theirs, scheme, kept_modules(report))
+        preset = preset_name_to_scheme(scheme, ["Linear"])
+        flags = ["--scheme", scheme, "--for", "transformers"]
+        if preset.weights.group_size == 128:
+            preset.weights.group_size = GROUP_SIZE
+            flags += ["--group-size", str(GROUP_SIZE)]
+        report = quantctl("checkpoint", source, ours, *flags)
+        run_peer(source, theirs, preset, kept_modules(report))
         comparison = quantctl("compare", theirs, ours)
-        rows = comparison["tensors"]
-        if comparison["unmatched"] or any(row["a"] != row["b"] for row in rows):
+        if comparison["unmatched"] or any(row["a"] != row["b"] for row in comparison["tensors"]):
             sys.exit(f"{scheme}: the two tools did not quantize the same layers")
-        shares = [row["differing_codes"] for row in rows if row["a"] == scheme]
         own, peer = perplexity(ours), perplexity(theirs)
-        met &= abs(own / peer - 1) <= 0.02
-        figures = f"{own:.3f}", f"{peer:.3f}", f"{own / peer - 1:+.2%}"
-        print_row(f"`{scheme}`", len(shares), *figures, f"{statistics.mean(shares):.2%}")
+        met &= own / peer <= 1.02
+        snrs = (f"{weight_snr(source, folder):.2f}" for folder in (ours, theirs))
+        print_row(f"`{scheme}`", f"{own:.2f}", f"{own / original - 1:+.1%}", f"{peer:.2f}", *snrs)
     return met
 
 
-def generate(folder: Path) -> None:
+def generate(folder: Path, mlp: str) -> None:
     block = {
         "self_attn.q_proj": (HIDDEN, HIDDEN),
         "self_attn.k_proj": (KEY_VALUE, HIDDEN),
         "self_attn.v_proj": (KEY_VALUE, HIDDEN),
         "self_attn.o_proj": (HIDDEN, HIDDEN),
-        "mlp.gate_proj": (INNER, HIDDEN),
-        "mlp.up_proj": (INNER, HIDDEN),
-        "mlp.down_proj": (HIDDEN, INNER),
+        f"{mlp}.gate_proj": (INNER, HIDDEN),
+        f"{mlp}.up_proj": (INNER, HIDDEN),
+        f"{mlp}.down_proj": (HIDDEN, INNER),
     }
     shapes = {"model.embed_tokens": (VOCABULARY, HIDDEN)}
     shapes |= {f"model.layers.{i}.{name}": block[name] for i in range(BLOCKS) for name in block}
@@ -119,12 +139,15 @@ def finish(output: Path, start: float) -> float:
     return seconds
 
 
-def measure_speed(work: Path, schemes: Sequence[str], rounds: int) -> bool:
-    source, output = work / "source", work / "output"
-    generate(source)
+def measure_speed(work: Path, schemes: Sequence[str], rounds: int, with_peer: bool) -> bool:
+    output = work / "output"
     print_heading("Scheme", "quantctl", "`cp`", "Of `cp`", "llm-compressor", "Speed-up", "Memory")
     met = True
     for scheme in schemes:
+        # This scheme is only for experts, so it gets the MLPs under an expert's name.
+        mlp = "mlp.experts.0" if scheme == "W4A8_DYNAMIC" else "mlp"
+        if not (source := work / mlp).exists():
+            generate(source, mlp)
         arguments: list[str | Path] = ["checkpoint", source, output, "--scheme", scheme]
         ignore = kept_modules(quantctl(*arguments, "--dry-run"))
         ours, copies, peak = [], [], 0.0
@@ -135,12 +158,16 @@ def measure_speed(work: Path, schemes: Sequence[str], rounds: int) -> bool:
             start = time.perf_counter()
             peak = max(peak, peak_mebibytes([QUANTCTL, *arguments]))
             ours.append(finish(output, start))
-        start = time.perf_counter()
-        run_peer(source, output, scheme, ignore)
-        peer, own, copy = finish(output, start), statistics.median(ours), statistics.median(copies)
-        met &= peer / own >= 5 and own / copy <= 1.5 and peak < 512
+        own, copy = statistics.median(ours), statistics.median(copies)
+        met &= own <= copy and peak < 512
+        against_peer = "", ""
+        if with_peer and scheme in SCHEMES:
+            start = time.perf_counter()
+            run_peer(source, output, scheme, ignore)
+            peer = finish(output, start)
+            met &= peer / own >= 5
+            against_peer = f"{peer:.1f} s", f"{peer / own:.1f}x"
         against_copy = f"{own:.2f} s", f"{copy:.2f} s", f"{own / copy:.2f}"
-        against_peer = f"{peer:.1f} s", f"{peer / own:.1f}x"
         print_row(f"`{scheme}`", *against_copy, *against_peer, f"{peak:.0f} MiB")
     return met
 
@@ -148,7 +175,9 @@ def measure_speed(work: Path, schemes: Sequence[str], rounds: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-checkpoint", description=__doc__)
     parser.add_argument("what", choices=["quality", "speed"])
-    parser.add_argument("--schemes", nargs="+", choices=SCHEMES, default=SCHEMES)
+    schemes = SCHEMES + MODELSLIM_SCHEMES
+    parser.add_argument("--schemes", nargs="+", choices=schemes, default=schemes)
+    parser.add_argument("--no-peer", action="store_true", help="do not time llm-compressor")
     parser.add_argument("--rounds", type=int, default=3, help="runs of quantctl and of cp")
     options = parser.parse_args()
     os.environ.pop("QUANTD_SERVER", None)
@@ -157,7 +186,7 @@ def main() -> None:
         if options.what == "quality":
             met = measure_quality(Path(work), options.schemes)
         else:
-            met = measure_speed(Path(work), options.schemes, options.rounds)
+            met = measure_speed(Path(work), options.schemes, options.rounds, not options.no_peer)
     if not met:
         sys.exit("A goal was missed.")
 

@@ -82,7 +82,7 @@ def test_many_ignore_patterns_cost_little_more_than_none(quantctl, tmp_path, for
         run = subprocess.run(
             [*counter, *command, *flags], capture_output=True, text=True, check=True
         )
-        assert f"{len(names) - len(patterns)} of {len(names)} tensors" in run.stdout
+        assert f"stored {len(names) - len(patterns)} (" in run.stdout
         return int(run.stderr.split("refs:")[1].split()[0].replace(",", ""))
 
     ratio = instructions([form.format(i) for i in range(0, 10_000, 10)]) / instructions([])

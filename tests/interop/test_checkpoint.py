@@ -10,7 +10,19 @@ from compressed_tensors.quantization import preset_name_to_scheme
 from safetensors.torch import load_file
 
 # The largest error of the logits, as a share of their norm. Weights that load wrongly give about 1.
-SCHEMES = {"FP8_DYNAMIC": 0.15, "FP8_BLOCK": 0.15, "W8A8": 0.05, "W4A16": 0.35, "MXFP4A16": 0.35}
+SCHEMES = {
+    "FP8_DYNAMIC": 0.15,
+    "FP8_BLOCK": 0.15,
+    "MXFP8": 0.15,
+    "W8A8": 0.05,
+    "W8A16": 0.05,
+    "W4A16": 0.35,
+    "W4A16_ASYM": 0.35,
+    "W4AFP8": 0.35,
+    "NVFP4A16": 0.35,
+    "MXFP4A16": 0.35,
+    "MXFP4": 0.5,
+}
 SIZES = {
     "vocab_size": 320,
     "hidden_size": 256,
@@ -82,7 +94,7 @@ def test_ignored_layer_takes_its_fused_partners_along(quantize, quantd):
     assert torch.equal(attention.v_proj.weight, model.model.layers[1].self_attn.v_proj.weight)
 
 
-@pytest.mark.parametrize("scheme", ["FP8_DYNAMIC", "W4A16", "MXFP4A16"])
+@pytest.mark.parametrize("scheme", ["FP8_DYNAMIC", "W4A16", "W8A16", "W4AFP8", "MXFP4A16", "MXFP4"])
 @pytest.mark.parametrize("stacked", [False, True])
 def test_mixture_of_experts_loads(quantize, scheme, stacked):
     model = generate("qwen2_moe", shared_expert_intermediate_size=128, **EXPERTS)
@@ -90,6 +102,39 @@ def test_mixture_of_experts_loads(quantize, scheme, stacked):
     for name, weight in model.model.layers[1].mlp.experts.named_parameters():
         error = loaded.model.layers[1].mlp.experts.get_parameter(name) - weight
         assert 0 < error.norm() / weight.norm() < 0.15
+
+
+@pytest.mark.parametrize("scheme", ["MXFP8", "W4A16_ASYM", "NVFP4A16"])
+def test_experts_that_transformers_would_misread_are_refused(quantize, scheme, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        quantize(generate("qwen2_moe", shared_expert_intermediate_size=128, **EXPERTS), scheme)
+    assert "only --for vllm" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "flags"),
+    [
+        ("llama", {"hidden_size": 192}, []),
+        ("llama", {}, ["--set=layers.1.self_attn.v_proj=FP8_DYNAMIC", "--set=down_proj=W8A16"]),
+        ("llama", {}, ["--set=self_attn=NVFP4A16", "--set=0.mlp=W4A16_ASYM", "--group-size=32"]),
+        ("qwen2_moe", {**EXPERTS, "shared_expert_intermediate_size": 96}, []),
+        (
+            "qwen2_moe",
+            {**EXPERTS, "shared_expert_intermediate_size": 2048},
+            ["--set=experts=W8A16"],
+        ),
+        ("qwen3_moe", {**EXPERTS, "moe_intermediate_size": 192}, ["--set=self_attn=FP8_DYNAMIC"]),
+    ],
+)
+def test_mixed_schemes_and_group_sizes_load(quantize, model_type, settings, flags):
+    model = generate(model_type, **SIZES | settings)
+    folder = quantize(model, "W4A16", *flags)
+    config = json.loads((folder / "config.json").read_text())["quantization_config"]
+    assert len(config["config_groups"]) > 1
+    loaded = dict(check_loads(model, folder, "W4A16").named_parameters())
+    for name, weight in model.named_parameters():
+        if "proj" in name and weight.dim() > 1:
+            assert 0 < (loaded[name] - weight).norm() / weight.norm() < 0.15, name
 
 
 @pytest.mark.parametrize("scheme", ["FP8_BLOCK", "W8A8"])
@@ -164,7 +209,9 @@ def test_gpt2_is_written_only_for_transformers(quantize, capfd):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_compare_agrees_with_the_loader(quantize, quantctl, scheme):
-    # In float32 the loader's decoding is exact, and in bfloat16 it is for MXFP4.
+    # In float32 the loader's decoding is exact, and in bfloat16 it is for MX blocks. These two it
+    # rounds to bfloat16.
+    tolerance = 0.05 if scheme in ("W4AFP8", "NVFP4A16") else None
     model = generate("llama", torch.float32, **SIZES)
     folder = quantize(model, scheme)
     decoded = check_loads(model, folder, scheme).state_dict()
@@ -176,8 +223,9 @@ def test_compare_agrees_with_the_loader(quantize, quantctl, scheme):
     for name, row in rows.items():
         weight = model.state_dict()[name].double()
         error = decoded[name].double() - weight
-        assert row["snr_db"] == pytest.approx(20 * (weight.norm() / error.norm()).log10().item())
-        assert row["largest_error"] == pytest.approx(error.abs().max().item())
+        snr = 20 * (weight.norm() / error.norm()).log10().item()
+        assert row["snr_db"] == pytest.approx(snr, abs=tolerance)
+        assert row["largest_error"] == pytest.approx(error.abs().max().item(), rel=tolerance)
 
 
 # ModelSlim. The expectations are what vllm-ascend's loader allocates and looks up.

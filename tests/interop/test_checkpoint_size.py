@@ -40,7 +40,7 @@ def test_a_mixture_of_100000_tensors_in_500_shards_takes_little_memory(quantctl,
     measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     output = subprocess.check_output([sys.executable, "-c", measure, *command], text=True)
     print(output)
-    assert "100000 of 100000 tensors" in output
+    assert "stored 100000 (" in output
     assert int(output.split()[-1]) < 512 << 10
     index = json.loads((tmp_path / "out" / "model.safetensors.index.json").read_text())
     assert len(index["weight_map"]) == 300_000

@@ -66,7 +66,7 @@ def test_a_signal_ends_a_long_call_and_the_next_one_works():
     def interrupt(_, frame):
         # A handler that ran only after the call would find Python at a new line each time.
         lines.append((frame.f_code.co_name, frame.f_lineno))
-        if lines[-1][0] == "compute" and lines[-3:] == [lines[-1]] * 3:
+        if lines[-1][0] == "_compute_on_host" and lines[-3:] == [lines[-1]] * 3:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
             raise KeyboardInterrupt
 
@@ -172,3 +172,23 @@ def test_an_exception_from_progress_abandons_the_checkpoint_however_late(
     with pytest.raises(exception):
         package.checkpoint(model, tmp_path / "out", scheme="W4A16", progress=give_up)
     assert os.listdir(tmp_path) == [model.name]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_tensors_stay_on_their_stream():
+    x = torch.randn(33, 136, dtype=torch.float16)
+    scales = x.abs().amax(0) / 127
+
+    def calls(x, scales):
+        y, scale = package.dynamic_quant(x[1:], scales, dtype="hifloat8")
+        return [y, scale, package.quantize(x, scales, dtype="int8")]
+
+    on_gpu = x.cuda(), scales.cuda()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    # A capture fails if anything waits for the GPU, and misses work on another stream.
+    with torch.cuda.graph(graph):
+        results = calls(*on_gpu)
+    graph.replay()
+    for result, expected in zip(results, calls(x, scales), strict=True):
+        assert result.is_cuda and torch.equal(result.cpu(), expected)

@@ -15,7 +15,16 @@ VLLM = {
     "FP8_BLOCK": Forward("triton", 0.15),
     "W8A8": Forward("triton", 0.05),
     "W4A16": Forward("triton", 0.35),
-    "MXFP4A16": None,  # All of its kernels need a GPU.
+    "MXFP8": Forward("emulation", 0.15),
+    "W4A16_ASYM": Forward("triton", 0.35),
+    "W4A16 --group-size 32": Forward("triton", 0.35),
+    # All kernels of these need a GPU.
+    "W8A16": None,
+    "W4AFP8": None,
+    "NVFP4A16": None,
+    "MXFP4A16": None,
+    "MXFP4": None,
+    "W4A16 --set v_proj=W8A16 --set o_proj=FP8_DYNAMIC": None,
 }
 
 VLLM_ASCEND = [
@@ -23,3 +32,4 @@ VLLM_ASCEND = [
     "W8A8_MXFP8",
     "W4A4_MXFP4",
 ]
+VLLM_ASCEND_MIXTURES = [*VLLM_ASCEND, "W4A8_DYNAMIC"]

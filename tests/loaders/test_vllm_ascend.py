@@ -42,7 +42,7 @@ def test_dense_model_loads(check_loads, model_type, scheme):
     assert len(check_loads(model_type, scheme)) == 8
 
 
-@pytest.mark.parametrize("scheme", schemes.VLLM_ASCEND)
+@pytest.mark.parametrize("scheme", schemes.VLLM_ASCEND_MIXTURES)
 @pytest.mark.parametrize("model_type", MIXTURES)
 def test_mixture_loads(check_loads, model_type, scheme):
     assert layers_with_experts_in(check_loads(model_type, scheme)) == {0, 1}

@@ -52,7 +52,7 @@ std::string SchemeTable() {
   }
   return absl::StrCat(text, "--scheme ", FloatScheme().name, " gives ", FloatScheme().summary,
                       ".\n\n"
-                      "The loss is the rise in SmolLM2-135M's perplexity; larger models lose less. "
+                      "The loss is the rise in SmolLM2-135M's perplexity. "
                       "A server needs\nthe chip named or a later one, and a second one named to "
                       "quantize activations too.\ntransformers runs on any hardware.\n");
 }

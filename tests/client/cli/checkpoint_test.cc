@@ -63,6 +63,11 @@ std::string OfType(const std::string& model_type) {
 
 const Weight kLayer = {"layers.0.o_proj.weight"};
 
+// The module of a layer that can have this scheme.
+std::string ModuleFor(const Scheme& scheme, int block) {
+  return absl::StrCat("layers.", block, scheme.pairs_rows ? ".experts.0.down_proj" : ".o_proj");
+}
+
 // Works in a directory whose folder "src" holds a model of one layer.
 class CheckpointTest : public testing::Test {
  protected:
@@ -171,16 +176,148 @@ TEST_F(CheckpointTest, StoresKnownAnswers) {
 
 TEST_F(CheckpointTest, EverySchemeDecodesAcrossBandsAndKeepsZeros) {
   // The pattern's period divides no band, so a band in the wrong place would be all noise.
-  Source({{kLayer.name, {1100, 2048}, {1, -2, 3, 50, -40, 0.5, -30}},
-          {"layers.1.o_proj.weight", {128, 128}, {0}}});
   for (const Scheme& scheme : Schemes()) {
     SCOPED_TRACE(scheme.name);
+    Source({{ModuleFor(scheme, 0) + ".weight", {1112, 2048}, {1, -2, 3, 50, -40, 0.5, -30}},
+            {ModuleFor(scheme, 1) + ".weight", {128, 128}, {0}}});
     Quantize(std::string(scheme.name));
     EXPECT_THAT(Output("compare src dst"),
                 ContainsRegex(R"( 0% +#+.1 equal, 1 differing \((18|[2-5][0-9])\.[0-9]+ dB)"));
-    if (scheme.scale == ScaleKind::kExponent) continue;
-    EXPECT_THAT(ToFloats(Stored("layers.1.o_proj.weight_scale")), testing::Each(0x1p-23F));
+    const Tensor scales = Stored(ModuleFor(scheme, 1) + ".weight_scale");
+    if (scheme.scale == ScaleKind::kFloat8) {
+      EXPECT_THAT(std::string(scales.bytes), testing::Each(1));
+    } else if (scheme.scale != ScaleKind::kExponent) {
+      EXPECT_THAT(ToFloats(scales), testing::Each(0x1p-23F));
+    }
   }
+}
+
+TEST_F(CheckpointTest, StoresCodesAndZeroPointsAboveTheLowestCode) {
+  Source({{kLayer.name, {1, 32}, {-127.5, -1, 0, 127}}});
+  Quantize("W8A16");
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_packed").bytes.Subcord(0, 4),
+            Bytes<uint32_t>({0xFF807F00}));
+
+  // Row r runs from -r to 15 - r, so its scale is 1 and its zero point r - 8.
+  std::vector<float> rows;
+  for (int row = 0; row < 9; ++row) {
+    for (int column = 0; column < 32; ++column) rows.push_back(column % 16 - row);
+  }
+  Source({{kLayer.name, {9, 32}, rows}});
+  Quantize("W4A16_ASYM");
+  EXPECT_EQ(Stored("layers.0.o_proj.weight_zero_point").bytes, Bytes<uint32_t>({0x76543210, 8}));
+  EXPECT_THAT(Output("compare src dst"), HasSubstr("1 equal"));
+}
+
+TEST_F(CheckpointTest, PairsTheRowsOfExpertsAndSumsThem) {
+  std::vector<float> rows(64, -3);
+  std::fill_n(rows.begin() + 32, 32, 5);
+  rows[30] = rows[62] = -7.5;
+  Source({{"l.0.experts.0.down_proj.weight", {8, 32}, rows},
+          {"l.0.experts.0.up_proj.weight", {8, 32}, rows},
+          kLayer});
+  EXPECT_THAT(Quantize("W4A8_DYNAMIC"), HasSubstr("as W8A8_DYNAMIC: only routed experts"));
+  const Tensor codes = Stored("l.0.experts.0.up_proj.weight");
+  EXPECT_EQ(codes.spec.shape, (Shape{4, 32}));
+  EXPECT_EQ(codes.bytes.Subcord(0, 2), "\x5D\x5D");
+  const std::vector<float> whole = ToFloats(Stored("l.0.experts.0.up_proj.scale_bias"));
+  EXPECT_THAT(absl::MakeConstSpan(whole).first(2), ElementsAre(8 * (-93 - 8), 8 * (155 - 8)));
+  const std::vector<float> parts = ToFloats(Stored("l.0.experts.0.down_proj.scale_bias"));
+  EXPECT_THAT(absl::MakeConstSpan(parts).subspan(14, 3), ElementsAre(8 * -6, 8 * -11, 8 * 10));
+  EXPECT_THAT(directory_.Read("dst/quant_model_description.json"),
+              AllOf(HasSubstr(R"("model_quant_type": "W8A8_DYNAMIC")"),
+                    HasSubstr(R"("group_size": 0)"), HasSubstr(R"(scale_bias": "W4A8_DYNAMIC")")));
+
+  Source({kLayer});
+  EXPECT_THAT(Refusal("W4A8_DYNAMIC"), HasSubstr("only routed experts"));
+}
+
+TEST_F(CheckpointTest, LayersThatAreJoinedShareAGlobalScaleAcrossShards) {
+  const std::tuple<std::string, float, float> layers[] = {{"l.0.q_proj", 1, 672},
+                                                          {"l.0.k_proj", 4, 672},
+                                                          {"l.0.o_proj", 2, 1344},
+                                                          {"l.0.experts.0.gate_proj", 3, 448},
+                                                          {"l.0.experts.0.up_proj", 6, 448},
+                                                          {"l.0.experts.0.down_proj", 12, 224},
+                                                          {"l.0.experts.1.up_proj", 1, 2688}};
+  Weights weights;
+  for (const auto& [module, amax, scale] : layers)
+    weights.push_back({module + ".weight", {2, 16}, {0.5, -amax}});
+  ShardedSource(weights);
+  Quantize("NVFP4A16");
+  for (const auto& [module, amax, scale] : layers)
+    EXPECT_THAT(ToFloats(Stored(module + ".weight_global_scale")), ElementsAre(scale)) << module;
+}
+
+TEST_F(CheckpointTest, TakesTheLargestGroupThatDividesALayer) {
+  Source({{"l.0.a.weight", {64, 384}},
+          {"l.0.b.weight", {1, 192}},
+          {"l.0.c.weight", {1, 96}},
+          {"l.0.d.weight", {1, 80}},
+          {"l.0.experts.0.up_proj.weight", {1, 256}},
+          {"l.1.experts.0.up_proj.weight", {1, 192}}});
+  EXPECT_THAT(Quantize("W4A16"), HasSubstr("80 columns are no multiple of 32"));
+  for (const auto& [module, groups] :
+       {std::pair("l.0.a", 3), {"l.0.b", 3}, {"l.0.c", 3}, {"l.0.experts.0.up_proj", 4}})
+    EXPECT_EQ(Stored(module + ".weight_scale"s).spec.shape[1], groups) << module;
+  EXPECT_THAT(Quantize("W4A16 --group-size 64"), HasSubstr("96 columns are no multiple of 64"));
+  EXPECT_EQ(Stored("l.0.a.weight_scale").spec.shape[1], 6);
+
+  // transformers decodes every layer of such a model by one description.
+  Source({{"l.0.a.weight", {64, 384}}, {"l.0.b.weight", {1, 192}}}, OfType("falcon"));
+  Quantize("W4A16");
+  EXPECT_EQ(Stored("l.0.a.weight_scale").spec.shape[1], 6);
+  EXPECT_THAT(Refusal("W4A16 --set b=W8A16"), ContainsRegex("by one scheme.*only --for vllm"));
+}
+
+TEST_F(CheckpointTest, SetsASchemeForFusedLayersTogether) {
+  Source({{"l.0.q_proj.weight"},
+          {"l.0.k_proj.weight"},
+          {"l.1.q_proj.weight"},
+          {"l.1.o_proj.weight", {64, 128}},
+          {"embed.weight"}});
+  EXPECT_THAT(Quantize("W4A16 --set q_proj=W8A8 --set re:l.0.k=fp8_dynamic"),
+              ContainsRegex(R"(stored 2 [^\n]* as FP8_DYNAMIC: --set)"));
+  EXPECT_EQ(Stored("l.0.q_proj.weight").spec.dtype, DType::kFloat8E4M3);
+  EXPECT_EQ(Stored("l.1.q_proj.weight").spec.dtype, DType::kInt8);
+  EXPECT_THAT(directory_.Read("dst/config.json"), HasSubstr("mixed-precision"));
+
+  const std::pair<const char*, const char*> refusals[] = {
+      {"W4A16 --set q_proj", "give PATTERN=SCHEME"},
+      {"W4A16 --set q_proj=W8A9", "the scheme of --set is 'W8A9'"},
+      {"W4A16 --set q_proj=BF16", "use --ignore"},
+      {"W4A16 --set q_proj=W8A8_DYNAMIC", "belongs to modelslim"},
+      {"W4A16 --set v_proj=W8A8", "--set 'v_proj' matches no module"},
+      {"W4A16 --set embed=W8A8", "--set 'embed' changes no layer"},
+      {"W4A8_DYNAMIC --set q_proj=W8A8_MXFP8", "ModelSlim cannot describe"},
+      {"W4A16 --group-size 48", "give one of 128, 64, 32"},
+      {"W4A16 --group-size many", "--group-size is 'many'"},
+      {"W8A8 --group-size 64", "W8A8 has no choice of groups"}};
+  for (const auto& [flags, fix] : refusals) EXPECT_THAT(Refusal(flags), HasSubstr(fix));
+}
+
+TEST_F(CheckpointTest, TheCardSaysHowTheModelWasQuantizedAndFromWhat) {
+  const std::string cached = "hub/models--some-one--Tiny-1.5B/snapshots/abc";
+  fs::create_directories(cached);
+  fs::copy("src", cached);
+  for (const char* card :
+       {"---\nlicense: mit\nbase_model:\n- a/b\ntags:\n  - x\n---\n# Tiny\n\n---\n",
+        "\xEF\xBB\xBF---\r\nlicense: mit\nbase_model: a/b\r\ntags:\n  - x\n---\r\n# "
+        "Tiny\n\n---\n"}) {
+    directory_.Write(cached + "/README.md", card);
+    Output("checkpoint " + cached + " dst --overwrite --scheme W4A16");
+    EXPECT_THAT(directory_.Read("dst/README.md"),
+                AllOf(testing::StartsWith("---\nlicense: mit\ntags:\n  - x\n"
+                                          "base_model: some-one/Tiny-1.5B\n"
+                                          "base_model_relation: quantized\n---\n"),
+                      HasSubstr("100% of its weights are stored as W4A16 in groups of 128"),
+                      testing::EndsWith("\n\n# Tiny\n\n---\n")));
+  }
+  StartFromResult();
+  Quantize("W8A8");
+  EXPECT_THAT(directory_.Read("dst/README.md"),
+              AllOf(HasSubstr("base_model: some-one/"), HasSubstr("This is `src`"),
+                    HasSubstr("W8A8"), Not(HasSubstr("W4A16")), Not(HasSubstr(directory_.path()))));
 }
 
 TEST_F(CheckpointTest, KnowsWhatToLeaveAlone) {
@@ -238,7 +375,7 @@ TEST_F(CheckpointTest, KeepsShapesThatLoadersCannotTake) {
           {"l.0.q_proj.weight", {128, 128}},
           {"l.0.k_proj.weight", {64, 128}}});
   EXPECT_THAT(Quantize("FP8_BLOCK"),
-              AllOf(HasSubstr("1 of 6 tensors"), HasSubstr("96 columns"), HasSubstr("192 rows"),
+              AllOf(HasSubstr("stored 1 ("), HasSubstr("96 columns"), HasSubstr("192 rows"),
                     HasSubstr("64 rows"), HasSubstr("empty"), HasSubstr("fused with k_proj")));
 }
 
@@ -390,7 +527,8 @@ TEST_F(CheckpointTest, QuantizesATowerThatIsTheWholeModel) {
 TEST_F(CheckpointTest, DecodesAndRequantizesEveryScheme) {
   for (const Scheme& scheme : Schemes()) {
     SCOPED_TRACE(scheme.name);
-    Source({{kLayer.name, {256, 256}, {1, -2, 3, 50, -40, 0.5, -30}}, {"norm.weight", {4}}});
+    Source({{ModuleFor(scheme, 0) + ".weight", {256, 256}, {1, -2, 3, 50, -40, 0.5, -30}},
+            {"norm.weight", {4}}});
     Quantize(std::string(scheme.name));
     StartFromResult();
     Quantize("BF16");
@@ -450,14 +588,14 @@ TEST_F(CheckpointTest, DecodesNothingThatItWouldMisread) {
   const Weight codes = Raw("l.0.up.weight", "I8", {1, 2}, "ab");
   const Weight scales = {"l.0.up.weight_scale", {1, 1}};
   const std::pair<Weights, const char*> cases[] = {
-      {{codes, scales, {"l.0.up.weight_zero_point", {1, 1}}}, "weight_zero_point"},
+      {{codes, scales, {"l.0.up.weight_zero_point", {1, 1}}}, "weight_scale"},
       {{codes, scales, {"l.0.up.weight_offset", {1, 1}, {3}}}, "weight_offset"},
       {{codes, scales, {"l.0.up.left_trans"}}, "left_trans"},
-      // Codes of 8 bits, in words that could as well hold twice as many of 4.
+      // Codes of 2 bits, in words that could as well hold fewer of 4 or 8.
       {{{"l.0.up.weight_packed", {1, 16}, {0}, "I32"},
         scales,
-        Raw("l.0.up.weight_shape", "I64", {2}, Bytes<int64_t>({1, 64}))},
-       "weight_shape"},
+        Raw("l.0.up.weight_shape", "I64", {2}, Bytes<int64_t>({1, 256}))},
+       "weight_scale"},
   };
   for (const auto& [weights, culprit] : cases) {
     Source(weights);

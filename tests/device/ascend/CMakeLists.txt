@@ -29,7 +29,8 @@ ascend_test(old_cann ascend_device_test old OldCann.*:SelfTest.*)
 ascend_test(abandoned ascend_device_test new Abandoned.*)
 
 if(QUANTD_RPC)
-  quantd_test(ascend_service_test SOURCES service_test.cc LINKS quantd_ascend_fixture quantd_client)
+  quantd_test(ascend_service_test SOURCES service_test.cc
+    LINKS quantd_ascend_fixture quantd_checkpoint quantd_client quantd_sample_files)
   add_dependencies(ascend_service_test quantd)
   target_compile_definitions(ascend_service_test PRIVATE
     QUANTD_PROGRAM="$<TARGET_FILE:quantd>" CANN_STAND_IN_DIR="${CANN_STAND_IN_DIR}")

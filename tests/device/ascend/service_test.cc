@@ -14,10 +14,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "checkpoint/checkpoint.h"
 #include "client/cpp/client.h"
 #include "gmock/gmock.h"
 #include "tests/conformance/compare.h"
 #include "tests/device/ascend/fixture.h"
+#include "tests/io/sample_files.h"
 
 namespace quantd::test {
 namespace {
@@ -199,6 +201,30 @@ TEST_F(Service, AnNpuThatAnswersWronglyNeverServes) {
   EXPECT_EQ(StatusOf("ascend:0").slabs_done(), 0);
   EXPECT_GT(StatusOf("ascend:1").slabs_done(), 0);
   EXPECT_EQ(Stop(), 0) << Log();
+}
+
+TEST_F(Service, EverySchemeRunsWhenPinnedToNpusWhichTakeWhatTheyCan) {
+  ConfigureStandIn(k950);
+  Spawn("cpu,ascend", "new");
+  const TempDirectory source;
+  const TempDirectory destination;
+  source.Write("config.json", "{}");
+  const std::string weights(Draw(5).Normal({kFloat32, {128, 256}}).bytes);
+  source.Write("model.safetensors",
+               Safetensors("{'l.0.experts.0.w1.weight':{'dtype':'F32','shape':[128,256],"
+                           "'data_offsets':[0,131072]}}",
+                           weights));
+  const Client client = Connect();
+  std::vector<absl::string_view> on_npu;
+  for (const Scheme& scheme : Schemes()) {
+    const int64_t before = StatusOf("ascend:0").slabs_done();
+    const std::string name(scheme.name);
+    const auto checkpoint = Checkpoint::Plan({source.path(), destination / name, name}).value();
+    const auto go_on = [](int64_t, int64_t) { return absl::OkStatus(); };
+    EXPECT_EQ(checkpoint->Write(Operators(client, "ascend"), go_on).status(), absl::OkStatus());
+    if (StatusOf("ascend:0").slabs_done() > before) on_npu.push_back(scheme.name);
+  }
+  EXPECT_THAT(on_npu, testing::IsSupersetOf({"FP8_BLOCK", "W8A8_MXFP8"}));
 }
 
 TEST_F(Service, TheLongSelfTestPassesAHealthyNpu) {

@@ -10,6 +10,7 @@ __all__ = [
     "dequantize",
     "dtype_cast",
     "dtype_cast_backward",
+    "dynamic_asymmetric_quant",
     "dynamic_block_quant",
     "dynamic_mx_quant",
     "dynamic_quant",
@@ -18,6 +19,20 @@ __all__ = [
     "run",
     "trans_quant_param",
 ]
+
+OUTPUT_COUNTS = {
+    "amax": 1,
+    "dequantize": 1,
+    "dtype_cast": 1,
+    "dtype_cast_backward": 1,
+    "dynamic_block_quant": 2,
+    "dynamic_asymmetric_quant": 3,
+    "dynamic_mx_quant": 2,
+    "dynamic_quant": 2,
+    "flat_quant": 2,
+    "quantize": 1,
+    "trans_quant_param": 1,
+}
 
 
 class Operators:
@@ -50,6 +65,7 @@ class Operators:
         axis: int | None = None,
         row_block_size: int | None = None,
         col_block_size: int | None = None,
+        global_scale: float | None = None,
     ) -> Array:
         """Turns codes back into floats: y = (x - zero_points) * scales.
 
@@ -61,10 +77,11 @@ class Operators:
             input_dtype: what x's uint8 bytes or int32 words really hold. One of int8, int4, int4x8,
                 hifloat8, float8_e4m3fn, float8_e5m2, uint8, int32, float4_e2m1, float4_e1m2.
             scales_dtype: float8_e8m0 reads uint8 scales as MX scales. One of float32, float16,
-                bfloat16, float8_e8m0, uint8.
+                bfloat16, float8_e8m0, float8_e4m3fn, uint8.
             axis: the axis that scales runs along.
             row_block_size: the rows in a block; 1 if only col_block_size is given.
             col_block_size: the columns in a block; 128 if only row_block_size is given.
+            global_scale: what the scales of blocks are first divided by. By default 1.0.
 
         Returns:
             y: the values, in x's logical shape.
@@ -78,6 +95,7 @@ class Operators:
             axis=axis,
             row_block_size=row_block_size,
             col_block_size=col_block_size,
+            global_scale=global_scale,
         )[0]
 
     def dtype_cast(
@@ -126,25 +144,28 @@ class Operators:
         x: Array,
         *,
         dtype: DType = None,
-        dst_type_max: float | None = None,
         scale_dtype: DType = None,
         scale_floor: float | None = None,
         row_block_size: int | None = None,
         col_block_size: int | None = None,
+        dst_type_max: float | None = None,
+        global_scale: float | None = None,
     ) -> Quantized:
         """Quantizes each block of the last two dimensions by its own largest magnitude.
 
         Args:
             x: the tensor to quantize.
-            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
-                default int8.
-            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
-                value. By default 0.0.
+            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2,
+                float4_e2m1. By default int8.
             scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
-                float16, bfloat16. By default float32.
+                float16, bfloat16, float8_e4m3fn. By default float32.
             scale_floor: the least that a scale may be. By default 0.0.
             row_block_size: the rows in a block. By default 1.
             col_block_size: the columns in a block. By default 128.
+            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
+                value. By default 0.0.
+            global_scale: a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4.
+                By default 1.0.
 
         Returns:
             y: the codes, in x's shape.
@@ -155,7 +176,46 @@ class Operators:
                 "dynamic_block_quant",
                 {"x": x},
                 dtype=dtype,
+                scale_dtype=scale_dtype,
+                scale_floor=scale_floor,
+                row_block_size=row_block_size,
+                col_block_size=col_block_size,
                 dst_type_max=dst_type_max,
+                global_scale=global_scale,
+            )
+        )
+
+    def dynamic_asymmetric_quant(
+        self,
+        x: Array,
+        *,
+        dtype: DType = None,
+        scale_dtype: DType = None,
+        scale_floor: float | None = None,
+        row_block_size: int | None = None,
+        col_block_size: int | None = None,
+    ) -> tuple[Array, ...]:
+        """Quantizes each block of the last two dimensions by its range, with a zero point.
+
+        Args:
+            x: the tensor to quantize.
+            dtype: y's dtype. One of int8, int4, int4x8. By default int8.
+            scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
+                float16, bfloat16. By default float32.
+            scale_floor: the least that a scale may be. By default 0.0.
+            row_block_size: the rows in a block. By default 1.
+            col_block_size: the columns in a block. By default 128.
+
+        Returns:
+            y: the codes, in x's shape.
+            scale: one for each block.
+            zero_point: the code that stands for 0 in each block, as int8.
+        """
+        return tuple(
+            self.run(
+                "dynamic_asymmetric_quant",
+                {"x": x},
+                dtype=dtype,
                 scale_dtype=scale_dtype,
                 scale_floor=scale_floor,
                 row_block_size=row_block_size,
@@ -188,9 +248,9 @@ class Operators:
         smooth_scales: Array = None,
         *,
         dtype: DType = None,
-        dst_type_max: float | None = None,
         scale_dtype: DType = None,
         scale_floor: float | None = None,
+        dst_type_max: float | None = None,
     ) -> Quantized:
         """Quantizes each row by its own largest magnitude.
 
@@ -199,11 +259,11 @@ class Operators:
             smooth_scales: a factor for each column, applied first.
             dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
                 default int8.
-            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
-                value. By default 0.0.
             scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
                 float16, bfloat16. By default float32.
             scale_floor: the least that a scale may be. By default 0.0.
+            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
+                value. By default 0.0.
 
         Returns:
             y: the codes, in x's shape.
@@ -214,9 +274,9 @@ class Operators:
                 "dynamic_quant",
                 {"x": x, "smooth_scales": smooth_scales},
                 dtype=dtype,
-                dst_type_max=dst_type_max,
                 scale_dtype=scale_dtype,
                 scale_floor=scale_floor,
+                dst_type_max=dst_type_max,
             )
         )
 
@@ -333,6 +393,7 @@ amax = _here.amax
 dequantize = _here.dequantize
 dtype_cast = _here.dtype_cast
 dtype_cast_backward = _here.dtype_cast_backward
+dynamic_asymmetric_quant = _here.dynamic_asymmetric_quant
 dynamic_block_quant = _here.dynamic_block_quant
 dynamic_mx_quant = _here.dynamic_mx_quant
 dynamic_quant = _here.dynamic_quant
