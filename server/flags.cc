@@ -1,6 +1,7 @@
 #include "server/flags.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <map>
 #include <string>
 
@@ -135,6 +136,12 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv) {
   }
   try {
     app.parse(argc, argv);
+    // Newer releases of CLI11 pass over a variable with a bad value, which would hide a mistake.
+    for (CLI::Option* option : app.get_options()) {
+      const char* const value = std::getenv(option->get_envname().c_str());
+      if (option->count() == 0 && value != nullptr && *value != '\0')
+        option->add_result(value)->run_callback();
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitWrongUsage;
   }

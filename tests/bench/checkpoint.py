@@ -87,6 +87,9 @@ def measure_quality(work: Path, schemes: Sequence[str]) -> bool:
             preset.weights.group_size = GROUP_SIZE
             flags += ["--group-size", str(GROUP_SIZE)]
         report = quantctl("checkpoint", source, ours, *flags)
+        # For W4AFP8 it would choose a format that vLLM does not read.
+        config = json.loads((ours / "config.json").read_text())
+        preset.format = config["quantization_config"]["format"]
         run_peer(source, theirs, preset, kept_modules(report))
         comparison = quantctl("compare", theirs, ours)
         if comparison["unmatched"] or any(row["a"] != row["b"] for row in comparison["tensors"]):

@@ -70,8 +70,8 @@ class ScriptedExecutorTest : public testing::Test {
 TEST(LocalExecutor, GivesEveryOperatorsBytesStreamedAndInPlace) {
   const LocalExecutor executor = LocalExecutor::Open({.devices = {"cpu"}}).value();
   std::set<std::string> tried;
-  for (const Calls& calls :
-       {RandomCalls(7), EmptyAndScalarTensors(), LargeTensors(), Amax(), CastCarriers()}) {
+  for (const Calls& calls : {RandomCalls(7), EmptyAndScalarTensors(), LargeTensors(), Amax(),
+                             AsymmetricBlocks(), CastCarriers()}) {
     for (const OpCall& call : calls) {
       const Tensors wanted = RunOp(executor.engine(), call).value();
       EXPECT_TRUE(IsOk(MatchBytes(call, wanted, executor.Run(CallOf(call)).value().outputs)));

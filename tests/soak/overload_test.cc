@@ -132,7 +132,11 @@ void ExpectBoundedMemory(const std::vector<KnownCall>& calls, const Sender& send
   // Afterwards the whole budget is there again, and using it takes no more memory.
   const int64_t peak = server.MemoryBytes("VmHWM");
   const int64_t after_load = server.MemoryBytes("VmRSS");
-  const Client client(OwnConnection(address));
+  const std::shared_ptr<grpc::Channel> channel = OwnConnection(address);
+  // Newer releases of gRPC close new connections until their buffers have been low for a while.
+  ASSERT_TRUE(
+      channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
+  const Client client(channel);
   for (int i = 0; i < kCallsPerStage; ++i) EXPECT_EQ(calls[0].Check(client), absl::OkStatus());
   const int64_t at_end = server.MemoryBytes("VmRSS");
   // The server takes some seconds to notice that it is idle, so only the long form waits for that.

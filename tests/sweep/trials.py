@@ -116,6 +116,12 @@ class Subject:
         }
         for module in sorted(each.removesuffix(".weight") for each in kinds):
             yield self.attempt(f"without {module}", "source", "FP8_DYNAMIC", "--ignore", module)
+        # So must one layer with a scheme or a group size of its own.
+        dense = sorted(name for name in self.quantized if not re.search(r"experts\.\d", name))
+        last = {within_block(name): name for name in dense}
+        for name in sorted({*dense[-1:], *(last[each] for each in renamed & last.keys())}):
+            setting = f"{name.removesuffix('.weight')}=W8A16"
+            yield self.attempt(f"with {setting}", "source", "W4A16", "--set", setting)
         if any(loaded[name] == 3 and "experts" in name for name in loaded.keys() - stored):
             self.model.save_pretrained(self.folder / "stacked", save_original_format=False)
             yield self.attempt("stacked", "stacked", "W4A16")

@@ -50,11 +50,13 @@ std::string SchemeTable() {
     absl::StrAppend(&text, "Schemes of ", NameOf(layout), ", for ", NamesOf(DefaultLoaders(layout)),
                     ":\n", table.ToHelp(), "\n");
   }
-  return absl::StrCat(text, "--scheme ", FloatScheme().name, " gives ", FloatScheme().summary,
-                      ".\n\n"
-                      "The loss is the rise in SmolLM2-135M's perplexity. "
-                      "A server needs\nthe chip named or a later one, and a second one named to "
-                      "quantize activations too.\ntransformers runs on any hardware.\n");
+  return absl::StrCat(
+      text, "--scheme ", FloatScheme().name, " gives ", FloatScheme().summary,
+      ".\n\n"
+      "The loss is the rise in SmolLM2-135M's perplexity, in groups of 64 where there is a "
+      "choice.\n"
+      "A server needs the chip named or a later one. Where two are named, activations "
+      "are quantized\nfrom the second on. transformers runs on any hardware.\n");
 }
 
 absl::StatusOr<CheckpointSummary> Write(Invocation& invocation, Checkpoint& checkpoint) {

@@ -182,7 +182,7 @@ TEST_F(CheckpointTest, EverySchemeDecodesAcrossBandsAndKeepsZeros) {
             {ModuleFor(scheme, 1) + ".weight", {128, 128}, {0}}});
     Quantize(std::string(scheme.name));
     EXPECT_THAT(Output("compare src dst"),
-                ContainsRegex(R"( 0% +#+.1 equal, 1 differing \((18|[2-5][0-9])\.[0-9]+ dB)"));
+                ContainsRegex(R"( 0% +#+.1 equal, 1 differing \((1[89]|[2-5][0-9])\.[0-9]+ dB)"));
     const Tensor scales = Stored(ModuleFor(scheme, 1) + ".weight_scale");
     if (scheme.scale == ScaleKind::kFloat8) {
       EXPECT_THAT(std::string(scales.bytes), testing::Each(1));
@@ -428,14 +428,15 @@ TEST_F(CheckpointTest, ExpertsWithBiasesAreStoredAsVllmReadsThem) {
   EXPECT_EQ(Stored("l.0.experts.1.w13_weight_packed").spec.shape, (Shape{1280, 256}));
   EXPECT_THAT(Output("compare src dst"), ContainsRegex(R"(1 equal, 5 differing \(2[0-9]\.)"));
 
-  EXPECT_THAT(Quantize("FP8_DYNAMIC --for vllm"), HasSubstr("W8A8 instead for 4 ("));
+  EXPECT_THAT(Quantize("FP8_DYNAMIC --for vllm"),
+              ContainsRegex("stored 4 .* as W8A8: experts with biases"));
   EXPECT_EQ(Stored("l.0.experts.1.gate_up_proj.weight").spec,
             (TensorSpec{DType::kInt8, {2048, 1280}}));
   EXPECT_EQ(Stored("l.0.experts.1.down_proj.weight_scale").spec.shape, (Shape{1, 2048}));
   EXPECT_EQ(Stored("l.0.experts.gate_up_proj_bias").spec.shape, (Shape{2, 1280}));
   EXPECT_THAT(Output("compare src dst"), ContainsRegex(R"(1 equal, 5 differing \(4[0-9]\.)"));
   EXPECT_THAT(directory_.Read("dst/config.json"),
-              AllOf(HasSubstr("mixed-precision"), HasSubstr(R"()?experts(\\.|$))")));
+              AllOf(HasSubstr("mixed-precision"), HasSubstr(R"()?experts\\.\\d+\\.down_proj$)")));
 }
 
 TEST_F(CheckpointTest, FloatExpertsStayAsTheSourceHasThem) {
@@ -443,7 +444,7 @@ TEST_F(CheckpointTest, FloatExpertsStayAsTheSourceHasThem) {
   const Weights narrow = {
       large, {"l.0.experts.gate_up_proj", {2, 192, 128}}, {"l.0.experts.down_proj", {2, 128, 96}}};
   Source(narrow, OfType("qwen3_moe"));
-  EXPECT_THAT(Quantize("W4A16"), HasSubstr("kept 2 ("));
+  EXPECT_THAT(Quantize("W4A16 --group-size 128"), HasSubstr("kept 2 ("));
   EXPECT_EQ(Stored("l.0.experts.down_proj").spec.shape, (Shape{2, 128, 96}));
   Quantize("W8A8_DYNAMIC --ignore experts");
   EXPECT_THAT(directory_.Read("dst/quant_model_description.json"),
@@ -451,7 +452,7 @@ TEST_F(CheckpointTest, FloatExpertsStayAsTheSourceHasThem) {
 
   // Unless the loaders of a quantized model take no stacks.
   Source(narrow, OfType("llama4_text"));
-  Quantize("W4A16");
+  Quantize("W4A16 --group-size 128");
   EXPECT_EQ(Stored("l.0.experts.1.down_proj.weight").spec,
             (TensorSpec{DType::kFloat32, {128, 96}}));
   EXPECT_FALSE(IsStored("l.0.experts.down_proj"));
@@ -649,10 +650,11 @@ TEST_F(CheckpointTest, StopsAtWeightsThatAreNotFinite) {
   for (const float bad : {NAN, -INFINITY}) {
     std::vector<float> values(256, 1);
     values[133] = bad;
-    Source({{kLayer.name, {2, 128}, values}});
     for (const Scheme& scheme : Schemes()) {
+      const std::string name = ModuleFor(scheme, 0) + ".weight";
+      Source({{name, {128, 128}, values}});
       EXPECT_THAT(Refusal(std::string(scheme.name)),
-                  HasSubstr("tensor 'layers.0.o_proj.weight': element [1, 5]"));
+                  HasSubstr("tensor '" + name + "': element [1, 5]"));
     }
     Source({kLayer, {"norm.weight", {256}, values}});
     EXPECT_THAT(Refusal(), HasSubstr("tensor 'norm.weight': element [133]"));

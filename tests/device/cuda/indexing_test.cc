@@ -83,7 +83,8 @@ BlockGrid Grid(int64_t rows, int64_t columns, int64_t block_rows, int64_t block_
 }
 
 TEST(ScaleMap, FindsEverySeam) {
-  std::vector maps = {ScaleMap::ForChannels(33, 2, 64), ScaleMap::ForBlocks({9, 34}, 1)};
+  std::vector maps = {ScaleMap::ForChannels(33, 2, 64),
+                      ScaleMap::ForBlocks(BlockGrid::Mx(9, 34), 1)};
   for (int64_t columns = 33; columns < 80; ++columns) {
     maps.push_back(ScaleMap::ForBlocks(Grid(5, columns, 3, 33), 1));
   }
