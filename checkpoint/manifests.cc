@@ -118,11 +118,16 @@ Json TargetsOf(const CheckpointPlan& plan, const Scheme& scheme) {
   for (const Step& step : plan.steps) {
     if (step.scheme == &scheme) own.insert(ParentOf(step.name));
   }
+  // The ignore list outranks targets, so a tower with the same endings needs no telling apart.
+  absl::flat_hash_set<absl::string_view> harmless = own;
+  for (const Step& step : plan.steps) {
+    if (step.action == Action::kKeep) harmless.insert(ParentOf(step.name));
+  }
   absl::flat_hash_set<absl::string_view> others;
   for (const Step& step : plan.steps) {
     for (absl::string_view module = ParentOf(step.name); !module.empty();
          module = ParentOf(module)) {
-      if (!own.contains(module) && !others.insert(module).second) break;
+      if (!harmless.contains(module) && !others.insert(module).second) break;
     }
   }
   absl::flat_hash_set<std::string> taken;

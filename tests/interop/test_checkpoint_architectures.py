@@ -9,7 +9,7 @@ from conftest import ROOT
 
 # One for each kind of fact in checkpoint/loader_facts.cc, and some that many people use.
 CHOSEN = ["bart", "deepseek_v3", "falcon", "gemma3", "gpt2", "gpt_oss", "hrm_text", "llama4_text"]
-CHOSEN += ["mixtral", "nomic_bert", "olmo_hybrid", "qwen2_5_vl", "qwen3_next", "vit"]
+CHOSEN += ["llava", "mixtral", "nomic_bert", "olmo_hybrid", "qwen2_5_vl", "qwen3_next", "vit"]
 
 
 @pytest.mark.parametrize(

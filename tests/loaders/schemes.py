@@ -24,7 +24,7 @@ VLLM = {
     "NVFP4A16": None,
     "MXFP4A16": None,
     "MXFP4": None,
-    "W4A16 --set v_proj=W8A16 --set o_proj=FP8_DYNAMIC": None,
+    "W4A16 --set layers.1.self_attn=W8A16 --set o_proj=FP8_DYNAMIC": None,
 }
 
 VLLM_ASCEND = [
@@ -32,4 +32,3 @@ VLLM_ASCEND = [
     "W8A8_MXFP8",
     "W4A4_MXFP4",
 ]
-VLLM_ASCEND_MIXTURES = [*VLLM_ASCEND, "W4A8_DYNAMIC"]

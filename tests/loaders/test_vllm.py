@@ -81,8 +81,7 @@ def test_misplaced_scales_are_noticed(generate, quantize):
 def test_experts_are_taken_by_a_kernel(generate, quantize, scheme):
     folder = quantize(generate("qwen3_moe"), scheme, "--for", "vllm")
     kernel = RUN_ON_THE_CPU[scheme].kernel
-    # Experts have no kernel in plain PyTorch.
-    kernels = {"linear_backend": kernel, "moe_backend": kernel.replace("torch", "triton")}
+    kernels = {"linear_backend": kernel, "moe_backend": "triton"}
     with configured(folder, **kernels) as config:
         model = load_weights(config)
         prepare_weights(model, config)

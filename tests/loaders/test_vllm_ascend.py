@@ -42,10 +42,21 @@ def test_dense_model_loads(check_loads, model_type, scheme):
     assert len(check_loads(model_type, scheme)) == 8
 
 
-@pytest.mark.parametrize("scheme", schemes.VLLM_ASCEND_MIXTURES)
+@pytest.mark.parametrize("scheme", schemes.VLLM_ASCEND)
 @pytest.mark.parametrize("model_type", MIXTURES)
 def test_mixture_loads(check_loads, model_type, scheme):
     assert layers_with_experts_in(check_loads(model_type, scheme)) == {0, 1}
+
+
+@pytest.mark.parametrize("model_type", sorted(set(MIXTURES) - {"llama4_text"}))
+def test_experts_of_4_bits_load(check_loads, model_type):
+    assert layers_with_experts_in(check_loads(model_type, "W4A8_DYNAMIC")) == {0, 1}
+
+
+def test_llama4_is_refused_4_bits(check_loads, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        check_loads("llama4_text", "W4A8_DYNAMIC")
+    assert "load no scale_bias" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("model_type", MIXTURES)

@@ -86,6 +86,8 @@ def check_weights(model, float_model):
     held = {k: v.data for k, v in model.named_parameters() if not k.endswith("weight_shape")}
     # Memory starts as NaN, so this finds a parameter that the checkpoint did not fill.
     wrong = [name for name, value in held.items() if value.isnan().any()]
+    # NVFP4 experts get these even where activations stay in float, and nothing reads them.
+    wrong = [name for name in wrong if not name.endswith("_input_global_scale")]
     quantized = set()
     for name, expected in float_model.named_parameters():
         if f"{name}_scale" in held:

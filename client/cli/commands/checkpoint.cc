@@ -44,7 +44,7 @@ std::string SchemeTable() {
       if (scheme.layout != layout) continue;
       table.Add(
           {scheme.name, absl::StrFormat("%.2f", scheme.bits_per_weight()),
-           scheme.perplexity_rise == 0 ? "" : absl::StrFormat("%+.2g%%", scheme.perplexity_rise),
+           scheme.perplexity_rise == 0 ? "" : absl::StrFormat("%+.3g%%", scheme.perplexity_rise),
            scheme.runs_on, scheme.summary});
     }
     absl::StrAppend(&text, "Schemes of ", NameOf(layout), ", for ", NamesOf(DefaultLoaders(layout)),
