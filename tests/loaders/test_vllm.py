@@ -77,7 +77,8 @@ def test_misplaced_scales_are_noticed(generate, quantize):
         check_weights(load(file.parent), load(source))
 
 
-@pytest.mark.parametrize("scheme", RUN_ON_THE_CPU)
+# Every kernel for MXFP8 experts needs a GPU.
+@pytest.mark.parametrize("scheme", sorted(RUN_ON_THE_CPU.keys() - {"MXFP8"}))
 def test_experts_are_taken_by_a_kernel(generate, quantize, scheme):
     folder = quantize(generate("qwen3_moe"), scheme, "--for", "vllm")
     kernel = RUN_ON_THE_CPU[scheme].kernel
