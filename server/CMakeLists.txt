@@ -12,7 +12,7 @@ quantd_library(quantd_server
   LINKS quantd_runtime quantd_descriptions quantd_standard_proto PkgConfig::prometheus)
 set_source_files_properties(oip/service.cc PROPERTIES
   COMPILE_DEFINITIONS QUANTD_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(security/security.cc telemetry/library_logs.cc PROPERTIES
+set_source_files_properties(server.cc security/security.cc telemetry/library_logs.cc PROPERTIES
   COMPILE_DEFINITIONS QUANTD_GRPC_MINOR_VERSION=${gRPC_VERSION_MINOR})
 if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
   target_link_libraries(quantd_server PRIVATE absl::log_initialize absl::log_sink_registry)

@@ -123,8 +123,15 @@ class GrpcServer final : public Server {
     // gRPC buffers a whole message before anything can refuse it, and each connection keeps read
     // buffers for the largest that it has carried. At this quota it frees those, and then resets
     // streams.
-    const int64_t quota = std::max(engine_->budget().total_bytes(), limits.max_message_bytes) +
-                          MemoryBudget::kQueueBytes;
+    int64_t quota = std::max(engine_->budget().total_bytes(), limits.max_message_bytes) +
+                    MemoryBudget::kQueueBytes;
+#if QUANTD_GRPC_MINOR_VERSION >= 64
+    // Under overload these releases widen the streams' windows until the quota is full, and then
+    // reset most calls. They also count more towards it.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, int{256 * kKiB});
+    quota += 192 * kMiB;
+#endif
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(quota));
     builder.AddChannelArgument(
         GRPC_ARG_MAX_CONNECTION_AGE_MS,

@@ -144,7 +144,9 @@ TEST_F(StandIn, ALostGpuCostsNoCallAndReturnsOnlyOnceItWorks) {
                  .pool = {.examiner = AdmissionSelfTest, .probe_delay = std::chrono::hours(1)}});
   const auto report = [&](int ordinal) { return engine.pool().Report().at(ordinal); };
   const OpCall call = {"dynamic_quant", {{"x", draw_.Normal({kBFloat16, {512, 512}})}}};
-  ASSERT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
+  // The second GPU gets a slab only while the first is busy, which one call may never find it.
+  for (int i = 0; i < 100 && report(1).slabs_done == 0; ++i)
+    ASSERT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
   EXPECT_GT(report(0).slabs_done, 0);
   EXPECT_GT(report(1).slabs_done, 0);
 
