@@ -32,7 +32,9 @@ def restored_from_blocks(x):
 
 FUNCTIONS = {
     "amax": quantd.amax,
-    "asymmetric": lambda x: quantd.dynamic_asymmetric_quant(x, dtype="int4", col_block_size=32),
+    "dynamic_asymmetric_quant": lambda x: quantd.dynamic_asymmetric_quant(
+        x, dtype="int4", col_block_size=32
+    ),
     "dequantize": restored,
     "dequantize, blocks": restored_from_blocks,
     "dequantize, MX": lambda x: quantd.dequantize(*quantd.dynamic_mx_quant(x)),
