@@ -215,8 +215,8 @@ constexpr LoaderFact kFacts[] = {
          {"aimv2 bit bridgetower chinese_clip_vision_model cvt dinov3_vit falcon falcon_mamba "
           "fastspeech2_conformer fastspeech2_conformer_with_hifigan gpt_bigcode ijepa longt5 mamba "
           "mamba2 mgp-str mlcd mlcd_vision_model modernbert modernbert-decoder mt5 nanochat "
-          "pop2piano pvt pvt_v2 recurrent_gemma resnet rwkv siglip siglip2 siglip_vision_model "
-          "switch_transformers t5 timesformer umt5 vitdet xlstm"},
+          "pop2piano pvt pvt_v2 recurrent_gemma regnet resnet rwkv siglip siglip2 "
+          "siglip_vision_model switch_transformers t5 timesformer umt5 vitdet xlstm"},
      .when = Packed,
      .remedy = kDecodeAtLoad,
      .why = "the model's code reads a weight that a packed layer lacks"},
