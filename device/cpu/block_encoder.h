@@ -13,7 +13,7 @@ namespace quantd::cpu {
 class BlockEncoder {
  public:
   // Of the grid, only the width of a block matters.
-  explicit BlockEncoder(const BlockQuantize& quantize);
+  explicit BlockEncoder(const BlockQuantize& c);
 
   struct Outputs {
     uint8_t* y = nullptr;
