@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(Quantd VERSION 0.1.0 DESCRIPTION "Quantizes tensors and models" LANGUAGES CXX)
 
 option(QUANTD_RPC "Build the layers above the runtime, which need gRPC and other libraries" ON)

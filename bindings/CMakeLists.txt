@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Other extensions bring their own nanobind, Abseil and Highway, which must not be mixed with ours.
 nanobind_add_module(quantd_bindings STABLE_ABI NB_DOMAIN quantd NB_SUPPRESS_WARNINGS
-  checkpoint.cc module.cc operators.cc)
+  checkpoint.cc model_reader.cc module.cc operators.cc)
 target_link_options(quantd_bindings PRIVATE LINKER:--exclude-libs,ALL)
 target_link_libraries(quantd_bindings PRIVATE quantd_checkpoint quantd_runtime)
 quantd_join_layer(quantd_bindings)

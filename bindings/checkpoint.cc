@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,21 +10,17 @@
 #include <condition_variable>
 #include <functional>
 #include <future>
+#include <memory>
 #include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "bindings/module.h"
+#include "checkpoint/report.h"
 
 namespace quantd::bindings {
 namespace {
 
 constexpr std::chrono::milliseconds kReportingInterval(50);
-
-template <class Work>
-auto WithoutGil(Work work) {
-  const ReleasedGil released;
-  return work();
-}
 
 // Carries progress from the writer's threads to Python's.
 class Relay {
@@ -75,12 +72,13 @@ class Relay {
 
 // Writes on another thread, so that this one can run Python's signal handlers and `progress`. An
 // exception from either abandons the checkpoint.
-CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress) {
+CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress,
+                        const CalibrationOutcome& calibration = {}) {
   const Operators operators(ExecutorOfProcess(), "");
   Relay relay;
   auto written = std::async(std::launch::async, [&] {
     const absl::Cleanup end = [&] { relay.End(); };
-    return checkpoint.Write(operators, std::bind_front(&Relay::Report, &relay));
+    return checkpoint.Write(operators, std::bind_front(&Relay::Report, &relay), calibration);
   });
   try {
     for (int64_t heard = 0;;) {
@@ -101,29 +99,84 @@ CheckpointSummary Write(Checkpoint& checkpoint, const nb::callable& progress) {
   return ValueOrRaise(written.get());
 }
 
-// Returns the summary as JSON.
-std::string Quantize(const nb::bytes& source, const nb::bytes& destination, std::string scheme,
-                     std::string layout, std::optional<int64_t> group_size,
-                     std::vector<std::string> set, std::vector<std::string> loaders,
-                     std::vector<std::string> ignore, bool overwrite, bool dry_run,
-                     const nb::callable& progress) {
-  const CheckpointRequest request = {.source = {source.c_str(), source.size()},
-                                     .destination = {destination.c_str(), destination.size()},
+using Names = std::vector<std::string>;
+
+std::unique_ptr<Checkpoint> Plan(const nb::bytes& source, const nb::bytes& destination,
+                                 std::string scheme, std::string layout,
+                                 std::optional<int64_t> group_size, Names set, Names loaders,
+                                 Names ignore, bool overwrite,
+                                 std::optional<CalibrationRequest> calibration) {
+  const CheckpointRequest request = {.source = PathOf(source),
+                                     .destination = PathOf(destination),
                                      .scheme = std::move(scheme),
                                      .layout = std::move(layout),
                                      .group_size = group_size,
                                      .set = std::move(set),
                                      .loaders = std::move(loaders),
                                      .ignore = std::move(ignore),
-                                     .overwrite = overwrite};
-  const auto checkpoint = ValueOrRaise(WithoutGil([&] { return Checkpoint::Plan(request); }));
-  const CheckpointSummary summary =
-      dry_run ? ValueOrRaise(checkpoint->DryRun()) : Write(*checkpoint, progress);
-  return summary.ToJson().text();
+                                     .overwrite = overwrite,
+                                     .calibration = std::move(calibration)};
+  return ValueOrRaise(WithoutGil([&] { return Checkpoint::Plan(request); }));
 }
+
+CheckpointSummary DryRun(const Checkpoint& checkpoint) {
+  return ValueOrRaise(WithoutGil([&] { return checkpoint.DryRun(); }));
+}
+
+// Returns the summary as JSON.
+std::string Quantize(const nb::bytes& source, const nb::bytes& destination, std::string scheme,
+                     std::string layout, std::optional<int64_t> group_size, Names set,
+                     Names loaders, Names ignore, bool overwrite, bool dry_run,
+                     const nb::callable& progress) {
+  const auto checkpoint =
+      Plan(source, destination, std::move(scheme), std::move(layout), group_size, std::move(set),
+           std::move(loaders), std::move(ignore), overwrite, std::nullopt);
+  return (dry_run ? DryRun(*checkpoint) : Write(*checkpoint, progress)).ToJson().text();
+}
+
+// A checkpoint that is planned before Python runs the model, and written afterwards.
+class Calibration {
+ public:
+  Calibration(const nb::bytes& source, const nb::bytes& destination, std::string scheme,
+              std::string layout, std::optional<int64_t> group_size, Names set, Names loaders,
+              Names ignore, bool overwrite, std::string kv_cache, Names attention)
+      : checkpoint_(Plan(source, destination, std::move(scheme), std::move(layout), group_size,
+                         std::move(set), std::move(loaders), std::move(ignore), overwrite,
+                         CalibrationRequest{std::move(kv_cache), std::move(attention)})),
+        dry_run_(DryRun(*checkpoint_)) {}
+
+  std::string Summary() const { return dry_run_.ToJson().text(); }
+  std::string Report() const { return CheckpointReport(dry_run_); }
+  std::string Layers() const { return checkpoint_->ListLayers().text(); }
+
+  // Returns the summary as JSON, and as text for people.
+  std::pair<std::string, std::string> Publish(const std::vector<nb::bytes>& files, std::string card,
+                                              const nb::callable& progress) {
+    CalibrationOutcome outcome = {.card = std::move(card)};
+    for (const nb::bytes& file : files) outcome.files.push_back(PathOf(file));
+    const CheckpointSummary summary = Write(*checkpoint_, progress, outcome);
+    return {summary.ToJson().text(), CheckpointReport(summary)};
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> checkpoint_;
+  CheckpointSummary dry_run_;
+};
 
 }  // namespace
 
-void DefineCheckpoint(nb::module_& module) { module.def("checkpoint", &Quantize); }
+void DefineCheckpoint(nb::module_& module) {
+  using nb::literals::operator""_a;
+  module.def("checkpoint", &Quantize);
+  nb::class_<Calibration>(module, "Calibration")
+      .def(nb::init<nb::bytes, nb::bytes, std::string, std::string, std::optional<int64_t>, Names,
+                    Names, Names, bool, std::string, Names>(),
+           "source"_a, "destination"_a, "scheme"_a, "layout"_a, "group_size"_a.none(), "set"_a,
+           "loaders"_a, "ignore"_a, "overwrite"_a, "kv_cache"_a, "attention"_a)
+      .def("summary", &Calibration::Summary)
+      .def("report", &Calibration::Report)
+      .def("layers", &Calibration::Layers)
+      .def("write", &Calibration::Publish, "files"_a, "card"_a, "progress"_a);
+}
 
 }  // namespace quantd::bindings

@@ -68,6 +68,7 @@ NB_MODULE(quantd_engine, module) {
   pthread_atfork(nullptr, nullptr, [] { executor = nullptr; });
   DefineOperators(module);
   DefineCheckpoint(module);
+  DefineModelReader(module);
 }
 
 }  // namespace quantd::bindings

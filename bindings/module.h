@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,10 @@ namespace nb = nanobind;
 
 void DefineOperators(nb::module_& module);
 void DefineCheckpoint(nb::module_& module);
+void DefineModelReader(nb::module_& module);
+
+// A path need not be valid UTF-8, so Python passes its bytes.
+inline std::string PathOf(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 // Gives up the GIL while it lives. Unlike nanobind's, it lets a daemon thread be in a call when the
 // interpreter exits.
@@ -33,6 +38,12 @@ class ReleasedGil {
 };
 
 // The rest need the GIL.
+
+template <class Work>
+auto WithoutGil(Work work) {
+  const ReleasedGil released;
+  return work();
+}
 
 // Starts the CPU device on first use, and again in a forked child, which lacks its threads.
 const LocalExecutor& ExecutorOfProcess();

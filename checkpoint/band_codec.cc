@@ -17,6 +17,7 @@ namespace {
 
 // Loaders divide by scales, so that of a zero block must not be zero, in any dtype they cast it to.
 constexpr double kScaleFloor = 0x1p-23;
+constexpr float kLargestFloat16 = 65504;
 
 Attributes BlockSizes(const Block& block, int64_t columns) {
   return {{"row_block_size", block.rows},
@@ -84,27 +85,14 @@ Tensor UnpackZeroPoints(const Tensor& packed, int64_t rows) {
   return TensorOf({DType::kInt8, {rows, groups}}, values);
 }
 
-// The dtype that the operator rounds scales to.
-DType RoundedScaleDType(ScaleKind kind, DType weight) {
-  if (kind == ScaleKind::kLikeWeight) return weight;
-  if (kind == ScaleKind::kFloat8) return DType::kFloat8E4M3;
-  return kind == ScaleKind::kWidenedBFloat16 ? DType::kBFloat16 : DType::kFloat32;
-}
-
 absl::StatusOr<Operators::Tensors> Quantize(const Operators& operators, const Scheme& scheme,
                                             const Tensor& rows) {
-  Attributes attributes = {{"dtype", std::string(NameOf(scheme.codes))}};
-  if (!scheme.has(Extra::kZeroPoints)) attributes["dst_type_max"] = scheme.dst_type_max;
-  if (scheme.scale == ScaleKind::kExponent)
-    return operators.Run("dynamic_mx_quant", {{"x", rows}}, std::move(attributes));
-  attributes.merge(BlockSizes(scheme.block, rows.spec.shape[1]));
-  attributes["scale_dtype"] = std::string(NameOf(RoundedScaleDType(scheme.scale, rows.spec.dtype)));
-  attributes["scale_floor"] =
-      scheme.scale == ScaleKind::kFloat8 ? Float8E4M3::kSmallest : kScaleFloor;
+  Attributes attributes = QuantizationAttributes(scheme, rows.spec);
   if (scheme.has(Extra::kGlobalScale)) attributes["global_scale"] = scheme.global_scale;
-  return operators.Run(
-      scheme.has(Extra::kZeroPoints) ? "dynamic_asymmetric_quant" : "dynamic_block_quant",
-      {{"x", rows}}, std::move(attributes));
+  const char* const op = scheme.scale == ScaleKind::kExponent ? "dynamic_mx_quant"
+                         : scheme.has(Extra::kZeroPoints)     ? "dynamic_asymmetric_quant"
+                                                              : "dynamic_block_quant";
+  return operators.Run(op, {{"x", rows}}, std::move(attributes));
 }
 
 // Cuts each row of `from` bytes to `to` bytes, or pads it with zeros.
@@ -181,9 +169,33 @@ float GlobalScaleFor(const Scheme& scheme, float amax) {
   return std::isnormal(scale) ? scale : 1;
 }
 
-absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
-                                      const Tensor& rows) {
-  QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs, Quantize(operators, scheme, rows));
+float Fp8ScaleFor(float amax, DType dtype) {
+  const float largest = dtype == DType::kFloat16 ? kLargestFloat16 : amax;
+  return std::max<float>(std::min(amax / Float8E4M3::kMax, largest), kScaleFloor);
+}
+
+Attributes QuantizationAttributes(const Scheme& scheme, const TensorSpec& weight) {
+  Attributes attributes = {{"dtype", std::string(NameOf(scheme.codes))}};
+  if (!scheme.has(Extra::kZeroPoints)) attributes["dst_type_max"] = scheme.dst_type_max;
+  if (scheme.scale == ScaleKind::kExponent) return attributes;
+  attributes.merge(BlockSizes(scheme.block, weight.shape[1]));
+  attributes["scale_dtype"] = std::string(NameOf(scheme.scale_dtype(weight.dtype)));
+  attributes["scale_floor"] =
+      scheme.scale == ScaleKind::kFloat8 ? Float8E4M3::kSmallest : kScaleFloor;
+  return attributes;
+}
+
+std::vector<NamedSpec> QuantizationOutputs(const Scheme& scheme, const TensorSpec& weight) {
+  Shape grid = BlockGrid(scheme.block, weight.shape);
+  if (scheme.scale == ScaleKind::kExponent) grid = {grid[0], CeilDiv(grid[1], 2), 2};
+  std::vector<NamedSpec> outputs = {{"y", {scheme.codes, weight.shape}},
+                                    {"scale", {scheme.scale_dtype(weight.dtype), grid}}};
+  if (scheme.has(Extra::kZeroPoints)) outputs.push_back({"zero_point", {DType::kInt8, grid}});
+  return outputs;
+}
+
+absl::StatusOr<StoredBand> PackBand(const Operators& operators, const Scheme& scheme,
+                                    Operators::Tensors outputs) {
   StoredBand band = {std::move(outputs["y"]), std::move(outputs["scale"])};
   if (scheme.has(Extra::kZeroPoints)) band.zero_points = PackZeroPoints(outputs["zero_point"]);
   if (scheme.offsets_codes) band.codes.bytes = FlipSigns(band.codes);
@@ -193,11 +205,17 @@ absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& 
   }
   if (scheme.scale == ScaleKind::kExponent) {
     // The operator pads each row's scales to pairs, and the files do not.
-    const int64_t blocks = CeilDiv(rows.spec.shape[1], scheme.block.columns);
+    band.scales.spec.shape = BlockGrid(scheme.block, band.codes.spec.shape);
+    const int64_t blocks = band.scales.spec.shape[1];
     band.scales.bytes = ResizeRows(band.scales.bytes, RoundUp(blocks, 2), blocks);
-    band.scales.spec.shape = {rows.spec.shape[0], blocks};
   }
   return band;
+}
+
+absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
+                                      const Tensor& rows) {
+  QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs, Quantize(operators, scheme, rows));
+  return PackBand(operators, scheme, std::move(outputs));
 }
 
 Tensor ScaleBiases(const StoredBand& band, int64_t parts) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "checkpoint/operators.h"
@@ -28,7 +29,20 @@ int64_t BandRows(const Block& block, int64_t columns, int64_t elements);
 // The global scale with which the largest of some weights gets the largest scale.
 float GlobalScaleFor(const Scheme& scheme, float amax);
 
-// A block with a NaN or an infinity gets a scale that is not finite.
+// The scale with which `amax` becomes the largest FP8 value. It is finite and above 0 as `dtype`.
+float Fp8ScaleFor(float amax, DType dtype);
+
+// With which the operators quantize `weight` or some of its rows, but for the global scale.
+Attributes QuantizationAttributes(const Scheme& scheme, const TensorSpec& weight);
+
+// What they then return: y, scale and any zero_point. Each has rows that follow those of `weight`.
+std::vector<NamedSpec> QuantizationOutputs(const Scheme& scheme, const TensorSpec& weight);
+
+// Turns those outputs into the stored form.
+absl::StatusOr<StoredBand> PackBand(const Operators& operators, const Scheme& scheme,
+                                    Operators::Tensors outputs);
+
+// Rounds to nearest, and packs. A block with a NaN or an infinity gets a scale that is not finite.
 absl::StatusOr<StoredBand> EncodeBand(const Operators& operators, const Scheme& scheme,
                                       const Tensor& rows);
 

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "checkpoint/band_codec.h"
+#include "checkpoint/calibration_results.h"
+#include "checkpoint/manifests.h"
+#include "checkpoint/model_card.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/write.h"
 
@@ -28,6 +34,56 @@ Json StepJson(const Step& step) {
                        {"outputs", Json::ArrayOf(step.outputs, TensorJson)}});
 }
 
+// A negative scale gives the spare lowest code to the positive side. Only the kernels for groups of
+// integers with float activations are known to take one.
+bool MayHaveNegativeScales(const Scheme& scheme, const Loaders& loaders) {
+  return scheme.takes_any_group_size && !scheme.has(Extra::kZeroPoints) && !scheme.activations &&
+         !loaders.contains(Loader::kVllmAscend);
+}
+
+Json LayerJson(const Step& step, const Loaders& loaders) {
+  const Scheme& scheme = *step.scheme;
+  Attributes attributes = QuantizationAttributes(scheme, step.source.spec());
+  // The rest is what the name of a plain operator implies.
+  attributes["scale_dtype"] = std::string(NameOf(scheme.scale_dtype(step.source.spec().dtype)));
+  if (scheme.has(Extra::kZeroPoints)) attributes["zero_points"] = true;
+  if (MayHaveNegativeScales(scheme, loaders)) attributes["negative_scales"] = true;
+  Json::Members members;
+  for (const auto& [name, value] : attributes)
+    members.emplace_back(name, std::visit([](const auto& held) { return Json(held); }, value));
+  return Json::Object({{"name", step.name},
+                       {"scheme", std::string(scheme.name)},
+                       {"scale_group", step.has_global_scale() ? step.scale_group : ""},
+                       {"attributes", Json::Object(members)},
+                       {"activations", ActivationArguments(scheme)}});
+}
+
+// `argument` is where the scheme came from.
+absl::Status CheckSuitsMethod(const Scheme& scheme, absl::string_view argument,
+                              const CheckpointRequest& request) {
+  if (request.calibration && !scheme.quantizes()) {
+    return Invalid("%s is %s, which has nothing to calibrate; use `quantctl checkpoint`", argument,
+                   scheme.name);
+  }
+  if (request.calibration || !scheme.needs_data()) return absl::OkStatus();
+  return Invalid(
+      "%s is %s, which takes the scales of its activations from data; use `quantctl calibrate`, or "
+      "take %s",
+      argument, scheme.name, scheme.is_fp8() ? "FP8_DYNAMIC" : "NVFP4A16");
+}
+
+absl::StatusOr<bool> WantsFp8Cache(absl::string_view kv_cache, const Scheme& scheme) {
+  if (kv_cache.empty()) return false;
+  const std::string wanted = absl::AsciiStrToLower(kv_cache);
+  if (wanted == "int8") return Invalid("--kv-cache is int8, which Quantd cannot write; give fp8");
+  if (wanted != "fp8") return Invalid("--kv-cache is %s; give fp8", Quote(kv_cache));
+  if (scheme.layout == Layout::kCompressedTensors) return true;
+  return Invalid(
+      "--kv-cache is fp8, but %s belongs to %s, in which Quantd cannot write a KV cache's scales; "
+      "leave --kv-cache out",
+      scheme.name, NameOf(scheme.layout));
+}
+
 absl::StatusOr<LayerFlags> ParseLayerFlags(const CheckpointRequest& request, const Scheme& scheme) {
   LayerFlags flags = {.ignore = request.ignore};
   for (const std::string& setting : request.set) {
@@ -39,6 +95,7 @@ absl::StatusOr<LayerFlags> ParseLayerFlags(const CheckpointRequest& request, con
                             FindScheme(setting.substr(equals + 1), "", "the scheme of --set"));
     if (!other->quantizes())
       return Invalid("--set is %s; to keep layers in float, use --ignore", Quote(setting));
+    QUANTD_RETURN_IF_ERROR(CheckSuitsMethod(*other, "the scheme of --set", request));
     if (other->layout != scheme.layout) {
       return Invalid("--set is %s, which belongs to %s, but %s belongs to %s; take both from one",
                      Quote(setting), NameOf(other->layout), scheme.name, NameOf(scheme.layout));
@@ -77,9 +134,7 @@ int64_t CheckpointSummary::bytes_before() const {
 }
 
 int64_t CheckpointSummary::bytes_after() const {
-  int64_t bytes = side_files.carried_bytes;
-  for (const Step& step : plan.steps) bytes += step.output_bytes();
-  return bytes;
+  return side_files.carried_bytes + plan.output_bytes();
 }
 
 std::vector<std::string> CheckpointSummary::carried() const {
@@ -93,43 +148,54 @@ std::vector<std::string> CheckpointSummary::carried() const {
 std::vector<std::string> CheckpointSummary::removed() const {
   std::vector<std::string> names;
   for (const std::string& name : destination.replaced) {
-    const bool is_written = name == kConfigFile || RoleOfName(name) == Role::kWeights;
+    const bool is_written = name == kConfigFile || RoleOfName(name) == Role::kWeights ||
+                            (name == kModelCardFile && side_files.has_new_card);
     if (!is_written && !side_files.carried.contains(name)) names.push_back(name);
   }
   return names;
 }
 
 Json CheckpointSummary::ToJson() const {
-  return Json::Object({{"scheme", std::string(plan.scheme.name)},
-                       {"layout", std::string(NameOf(plan.scheme.layout))},
-                       {"loaders", Json::ArrayOf(plan.loaders, LoaderJson)},
-                       {"unchecked_loaders", Json::ArrayOf(plan.unchecked, LoaderJson)},
-                       {"dequantize", !plan.why_decoded_at_load.empty()},
-                       {"destination", path},
-                       {"dry_run", !time},
-                       {"quantized_share", plan.scheme.quantizes() ? plan.changed_share() : 0.0},
-                       {"bytes_before", bytes_before()},
-                       {"bytes_after", bytes_after()},
-                       {"seconds", time ? absl::ToDoubleSeconds(*time) : Json()},
-                       {"tensors", Json::ArrayOf(plan.steps, StepJson)},
-                       {"carried", Json::ArrayOf(carried())},
-                       {"left_behind", Json::ArrayOf(side_files.left_behind)},
-                       {"kept_in_destination", Json::ArrayOf(destination.kept)},
-                       {"removed_from_destination", Json::ArrayOf(removed())}});
+  Json::Members members = {
+      {"scheme", std::string(plan.scheme.name)},
+      {"layout", std::string(NameOf(plan.scheme.layout))},
+      {"loaders", Json::ArrayOf(plan.loaders, LoaderJson)},
+      {"unchecked_loaders", Json::ArrayOf(plan.unchecked, LoaderJson)},
+      {"dequantize", !plan.why_decoded_at_load.empty()},
+      {"destination", path},
+      {"dry_run", !time},
+      {"quantized_share", plan.scheme.quantizes() ? plan.changed_share() : 0.0},
+      {"bytes_before", bytes_before()},
+      {"bytes_after", bytes_after()},
+      {"seconds", time ? absl::ToDoubleSeconds(*time) : Json()},
+      {"tensors", Json::ArrayOf(plan.steps, StepJson)},
+      {"carried", Json::ArrayOf(carried())},
+      {"left_behind", Json::ArrayOf(side_files.left_behind)},
+      {"kept_in_destination", Json::ArrayOf(destination.kept)},
+      {"removed_from_destination", Json::ArrayOf(removed())}};
+  if (plan.is_calibrated) members.emplace_back("kv_cache", plan.has_fp8_cache ? "fp8" : Json());
+  return Json::Object(members);
 }
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> Checkpoint::Plan(CheckpointRequest request) {
   const absl::Time start = absl::Now();
   QUANTD_ASSIGN_OR_RETURN(const Scheme* scheme, FindScheme(request.scheme, request.layout));
-  QUANTD_ASSIGN_OR_RETURN(const Loaders loaders, FindLoaders(request.loaders, scheme->layout));
+  QUANTD_RETURN_IF_ERROR(CheckSuitsMethod(*scheme, "--scheme", request));
+  const CalibrationRequest calibration = request.calibration.value_or(CalibrationRequest());
+  Wishes wishes = {.scheme = scheme,
+                   .group_size = request.group_size.value_or(0),
+                   .is_calibrated = request.calibration.has_value()};
+  QUANTD_ASSIGN_OR_RETURN(wishes.loaders, FindLoaders(request.loaders, scheme->layout));
+  QUANTD_ASSIGN_OR_RETURN(wishes.has_fp8_cache, WantsFp8Cache(calibration.kv_cache, *scheme));
   QUANTD_ASSIGN_OR_RETURN(const LayerFlags flags, ParseLayerFlags(request, *scheme));
   if (request.group_size)
     QUANTD_RETURN_IF_ERROR(CheckGroupSize(*request.group_size, *scheme, flags));
   QUANTD_ASSIGN_OR_RETURN(Model model, Model::Open(request.source));
-  QUANTD_ASSIGN_OR_RETURN(
-      CheckpointPlan plan,
-      PlanCheckpoint(model, {scheme, request.group_size.value_or(0), loaders}, flags));
+  QUANTD_ASSIGN_OR_RETURN(CheckpointPlan plan,
+                          PlanCheckpoint(model, wishes, flags, calibration.attention));
   QUANTD_ASSIGN_OR_RETURN(SideFiles side_files, FindSideFiles(model));
+  // What calibration measured is worth a card of its own.
+  side_files.has_new_card = plan.is_calibrated && !side_files.carried.contains(kModelCardFile);
   QUANTD_RETURN_IF_ERROR(CheckApart(request.destination, model, side_files));
   return std::unique_ptr<Checkpoint>(new Checkpoint(std::move(request), std::move(model),
                                                     std::move(plan), std::move(side_files), start));
@@ -143,15 +209,26 @@ Checkpoint::Checkpoint(CheckpointRequest request, Model model, CheckpointPlan pl
       side_files_(std::move(side_files)),
       start_(start) {}
 
+Json Checkpoint::ListLayers() const {
+  std::vector<Json> layers;
+  for (const Step& step : plan_.steps) {
+    if (step.scheme != nullptr) layers.push_back(LayerJson(step, plan_.loaders));
+  }
+  return Json::Array(layers);
+}
+
 absl::StatusOr<CheckpointSummary> Checkpoint::DryRun() const {
   QUANTD_ASSIGN_OR_RETURN(Destination destination, Survey());
   return CheckpointSummary{plan_, side_files_, request_.destination, std::move(destination)};
 }
 
 absl::StatusOr<CheckpointSummary> Checkpoint::Write(const Operators& operators,
-                                                    const Progress& progress) {
+                                                    const Progress& progress,
+                                                    const CalibrationOutcome& calibration) {
+  if (plan_.has_fp8_cache && plan_.cache_scales.empty())
+    return Invalid("--kv-cache is fp8, but no module of this model has a KV cache; leave it out");
   QUANTD_ASSIGN_OR_RETURN(OutputFolder* const folder, OpenFolder());
-  absl::StatusOr<Destination> destination = WriteTo(*folder, operators, progress);
+  absl::StatusOr<Destination> destination = WriteTo(*folder, operators, progress, calibration);
   folder->Abandon();
   QUANTD_RETURN_IF_ERROR(destination.status());
   return CheckpointSummary{plan_, side_files_, request_.destination, *std::move(destination),
@@ -169,12 +246,15 @@ absl::StatusOr<Destination> Checkpoint::Survey() const {
 }
 
 absl::StatusOr<Destination> Checkpoint::WriteTo(OutputFolder& folder, const Operators& operators,
-                                                const Progress& progress) const {
+                                                const Progress& progress,
+                                                const CalibrationOutcome& calibration) const {
   QUANTD_RETURN_IF_ERROR(Survey().status());
-  QUANTD_RETURN_IF_ERROR(StageModel(model_, plan_, operators, folder, progress));
+  QUANTD_ASSIGN_OR_RETURN(const auto results, CalibrationResults::Open(calibration.files, plan_));
+  QUANTD_RETURN_IF_ERROR(StageModel(model_, plan_, results, operators, folder, progress));
   // The work may have taken hours, in which the user may have added a file, or edited one.
   QUANTD_ASSIGN_OR_RETURN(Destination destination, Survey());
-  QUANTD_RETURN_IF_ERROR(StageSideFiles(model_, plan_, side_files_, destination, folder));
+  QUANTD_RETURN_IF_ERROR(
+      StageSideFiles(model_, plan_, side_files_, destination, calibration.card, folder));
   QUANTD_RETURN_IF_ERROR(folder.Publish(destination.replaced));
   return destination;
 }

@@ -31,6 +31,13 @@ struct CheckpointRequest {
   std::vector<std::string> loaders;  // --for
   std::vector<std::string> ignore;
   bool overwrite = false;
+  std::optional<CalibrationRequest> calibration;  // Unset for rounding to nearest.
+};
+
+// What calibration hands over when it is done.
+struct CalibrationOutcome {
+  std::vector<std::string> files;  // As calibration_results.h describes them.
+  std::string card;                // Markdown for the model card.
 };
 
 // What a run did, or would do. It refers to its Checkpoint.
@@ -55,11 +62,15 @@ class Checkpoint {
   static absl::StatusOr<std::unique_ptr<Checkpoint>> Plan(CheckpointRequest request);
 
   const CheckpointPlan& plan() const { return plan_; }
+  // What calibration must know of each quantized step: its name, scheme and scale_group, the
+  // attributes of calibrated_quant, and how a loader quantizes its activations.
+  Json ListLayers() const;
 
   // Looks at the destination too, and writes nothing.
   absl::StatusOr<CheckpointSummary> DryRun() const;
   // Call it once. After an error, the destination holds one whole model if it did before.
-  absl::StatusOr<CheckpointSummary> Write(const Operators& operators, const Progress& progress);
+  absl::StatusOr<CheckpointSummary> Write(const Operators& operators, const Progress& progress,
+                                          const CalibrationOutcome& calibration = {});
   // Removes what Write has staged, and makes it fail. Any thread may call it, at any time.
   void Abandon();
 
@@ -69,7 +80,8 @@ class Checkpoint {
 
   absl::StatusOr<Destination> Survey() const;
   absl::StatusOr<Destination> WriteTo(OutputFolder& folder, const Operators& operators,
-                                      const Progress& progress) const;
+                                      const Progress& progress,
+                                      const CalibrationOutcome& calibration) const;
   absl::StatusOr<OutputFolder*> OpenFolder();
 
   const CheckpointRequest request_;

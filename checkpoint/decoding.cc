@@ -68,14 +68,6 @@ absl::StatusOr<Block> TileOf(const Model& model) {
       kConfigFile, Quote(model.folder), kLargest);
 }
 
-// These serve activations and caches that a loader quantizes, and say nothing about a weight.
-bool IsForActivations(absl::string_view name) {
-  static const LazyRE2 leaves = {
-      R"((\w+_)?(input|activation)_(scale|scale_ub|global_scale|zero_point))"
-      R"(|(output|[qkv]|kv|kv_cache|prob)_(scale|zero_point)|kv_cache_offset)"};
-  return RE2::FullMatch(std::string(LeafOf(name)), *leaves);
-}
-
 // Whether a tensor that was not decoded holds codes or scales.
 bool IsQuantized(absl::string_view name, const TensorSpec& spec, bool config_says_so) {
   const absl::string_view leaf = LeafOf(name);
@@ -97,18 +89,21 @@ struct Parts {
   ModelTensor scales;
   bool has_packed_name = false;
   bool has_tiles_of_config = false;
-  std::vector<std::string> names;
+  std::vector<std::string> names;  // Of the scales, the codes, and whatever goes with them.
   // From the extras, if there are such.
   Shape shape;
   std::optional<float> global_scale;
+  bool has_idle_zero_points = false;  // Some tools store zeros for a symmetric scheme.
 };
 
 class Decoder {
  public:
   Decoder(const Model& model, DType dtype, Block tile)
       : model_(model), dtype_(dtype), tile_(tile), rest_(model.tensors) {
-    // Schemes of both layouts may fit, and the model's own gives the name.
-    for (const Scheme& scheme : Schemes()) schemes_.push_back(&scheme);
+    // Of several schemes that fit, the first gives the name: one of the model's own layout, and one
+    // that accounts for the scales of its activations.
+    for (const Scheme& scheme : AllSchemes()) schemes_.push_back(&scheme);
+    std::ranges::stable_partition(schemes_, &Scheme::needs_data);
     std::ranges::stable_partition(schemes_,
                                   [&](const Scheme* each) { return each->layout == model.layout; });
   }
@@ -154,6 +149,12 @@ class Decoder {
   absl::Status ReadSmallExtras(Parts& parts) const {
     if (const ModelTensor* shape = Find(parts, Extra::kShape)) {
       QUANTD_ASSIGN_OR_RETURN(parts.shape, ReadShape(*shape));
+    }
+    // In packed words, a zero stands for the lowest code instead.
+    if (const ModelTensor* points = Find(parts, Extra::kZeroPoints);
+        points != nullptr && points->spec.dtype != DType::kInt32) {
+      QUANTD_ASSIGN_OR_RETURN(parts.has_idle_zero_points, HoldsZeros(*points, parts.scales));
+      if (parts.has_idle_zero_points) parts.names.push_back(NameOfExtra(parts, Extra::kZeroPoints));
     }
     const ModelTensor* scale = Find(parts, Extra::kGlobalScale);
     if (scale == nullptr || scale->spec.num_elements() != 1 || !IsFloatInput(scale->spec.dtype))
@@ -206,8 +207,8 @@ class Decoder {
     const Block& block = weight->encoding()->scheme.block;
     // GPT-OSS publishes its MXFP4 experts transposed from its float ones, and vLLM wants its other
     // quantized experts transposed from a linear layer's.
-    const bool is_transposed = parts.names.back().ends_with("_blocks") ||
-                               (block == kByColumn && weight->spec().rank() == 2);
+    const bool is_transposed =
+        parts.names[1].ends_with("_blocks") || (block == kByColumn && weight->spec().rank() == 2);
     decoded_.emplace(parts.weight, is_transposed ? weight->Transposed() : *weight);
     return absl::OkStatus();
   }
@@ -248,7 +249,9 @@ class Decoder {
 
   static absl::StatusOr<bool> HoldsZeros(const ModelTensor& offsets, const ModelTensor& scales) {
     const int64_t count = offsets.spec.num_elements();
-    if (count > scales.spec.num_elements() || !IsFloatInput(offsets.spec.dtype)) return false;
+    const DType dtype = offsets.spec.dtype;
+    if (count > scales.spec.num_elements() || (!IsFloatInput(dtype) && BitsOf(dtype) != 8))
+      return false;
     QUANTD_ASSIGN_OR_RETURN(const Tensor values, offsets.ReadElements(0, count));
     return absl::c_all_of(ToFloats(values), [](float value) { return value == 0; });
   }
@@ -279,8 +282,13 @@ class Decoder {
   bool HasDTypesOf(const Scheme& scheme, const Parts& parts) const {
     if (parts.codes.spec.dtype != scheme.carrier || parts.has_packed_name != scheme.is_packed())
       return false;
-    for (const Extra extra : {Extra::kZeroPoints, Extra::kGlobalScale, Extra::kScaleBias}) {
+    const bool has_zero_points = Find(parts, Extra::kZeroPoints) && !parts.has_idle_zero_points;
+    if (scheme.has(Extra::kZeroPoints) != has_zero_points) return false;
+    for (const Extra extra : {Extra::kGlobalScale, Extra::kScaleBias}) {
       if (scheme.has(extra) != (Find(parts, extra) != nullptr)) return false;
+    }
+    for (const Extra extra : {Extra::kInputScale, Extra::kInputGlobalScale}) {
+      if (scheme.has(extra) && Find(parts, extra) == nullptr) return false;
     }
     const DType scales = parts.scales.spec.dtype;
     if (scheme.scale == ScaleKind::kFloat8)
@@ -345,6 +353,23 @@ class Decoder {
 };
 
 }  // namespace
+
+DType FloatDType(const Model& model) {
+  for (const char* path :
+       {"dtype", "torch_dtype", "text_config/dtype", "text_config/torch_dtype"}) {
+    for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+      if (model.config.StringAt(path) == NameOf(dtype)) return dtype;
+    }
+  }
+  return DType::kBFloat16;
+}
+
+bool IsForActivations(absl::string_view name) {
+  static const LazyRE2 leaves = {
+      R"((\w+_)?(input|activation)_(scale|scale_ub|global_scale|zero_point))"
+      R"(|(output|[qkv]|kv|kv_cache|prob)_(scale|zero_point)|kv_cache_offset)"};
+  return RE2::FullMatch(std::string(LeafOf(name)), *leaves);
+}
 
 absl::StatusOr<SourceTensors> DecodedTensors(const Model& model, DType dtype) {
   // These models compute something else without their config, even if their weights are floats.

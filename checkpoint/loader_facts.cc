@@ -36,8 +36,10 @@ bool NeedsMoreThanScales(const Writing& w) {
   return w.scheme.has(Extra::kZeroPoints) || w.scheme.has(Extra::kGlobalScale);
 }
 
+bool StaticFp8(const Writing& w) { return w.scheme.has(Extra::kInputScale); }
+
 bool Int4WithFp8(const Writing& w) {
-  return w.scheme.codes == DType::kInt4 && w.scheme.activations;
+  return w.scheme.codes == DType::kInt4 && w.scheme.activations == DType::kFloat8E4M3;
 }
 bool UnfitInt4WithFp8(const Writing& w) {
   return Int4WithFp8(w) && (w.scheme.block.columns != 128 || w.rows % 128 != 0);
@@ -357,6 +359,13 @@ constexpr LoaderFact kFacts[] = {
      .remedy = kUseInstead,
      .instead = "W4A16",
      .why = "FP8 activations need experts of a multiple of 256 columns"},
+
+    {.checked_on = kVllm,
+     .when = StaticFp8,
+     .kinds = kExperts,
+     .remedy = kUseInstead,
+     .instead = "FP8_DYNAMIC",
+     .why = "experts with a scale for each row take no fixed scale of activations"},
 
     // vllm-ascend alone.
     {.checked_on = kVllmAscend,

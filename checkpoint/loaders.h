@@ -45,6 +45,7 @@ struct Writing {
   // Whether the config must name it, since most layers have another scheme or group size.
   bool is_named;
   bool is_unlike_other_experts;
+  bool has_fp8_cache;  // Whether the model does.
 };
 
 // Values of model_type between spaces, in one list or two. Every model with an encoder and a

@@ -151,14 +151,22 @@ Json TargetsOf(const CheckpointPlan& plan, const Scheme& scheme) {
   return Json::ArrayOf(targets);
 }
 
+// Which scales of the activations a loader finds at run time: all, none, or those of the groups.
+Json DynamicOf(const Scheme& scheme) {
+  if (scheme.has(Extra::kInputGlobalScale)) return "local";
+  return !scheme.has(Extra::kInputScale);
+}
+
 Json QuantizationArguments(const Scheme& scheme, bool for_activations) {
   const DType codes = for_activations ? *scheme.activations : scheme.codes;
   Json::Members members = {{"num_bits", int64_t{BitsOf(codes)}},
                            {"type", IsInteger(codes) ? "int" : "float"},
                            {"symmetric", !scheme.has(Extra::kZeroPoints)},
-                           {"dynamic", for_activations}};
+                           {"dynamic", for_activations ? DynamicOf(scheme) : Json(false)}};
   const auto [rows, columns] = scheme.block;
-  if (columns == Block::kWholeRow || codes != scheme.codes) {
+  if (for_activations && scheme.has(Extra::kInputScale)) {
+    members.emplace_back("strategy", "tensor");
+  } else if (columns == Block::kWholeRow || codes != scheme.codes) {
     members.emplace_back("strategy", for_activations ? "token" : "channel");
   } else if (rows == 1 || for_activations) {
     members.insert(members.end(),
@@ -175,12 +183,11 @@ Json QuantizationArguments(const Scheme& scheme, bool for_activations) {
 }
 
 Json ConfigGroup(const CheckpointPlan& plan, const Scheme& scheme) {
-  return Json::Object(
-      {{"targets", TargetsOf(plan, scheme)},
-       {"weights", QuantizationArguments(scheme, false)},
-       {"input_activations", scheme.activations ? QuantizationArguments(scheme, true) : Json()},
-       {"output_activations", Json()},
-       {"format", std::string(scheme.format)}});
+  return Json::Object({{"targets", TargetsOf(plan, scheme)},
+                       {"weights", QuantizationArguments(scheme, false)},
+                       {"input_activations", ActivationArguments(scheme)},
+                       {"output_activations", Json()},
+                       {"format", std::string(scheme.format)}});
 }
 
 Json QuantizationConfig(const CheckpointPlan& plan) {
@@ -202,6 +209,9 @@ Json QuantizationConfig(const CheckpointPlan& plan) {
                            {"quantization_status", "compressed"},
                            {"config_groups", Json::Object(groups)},
                            {"ignore", IgnoreList(plan)}};
+  // Keys and values are quantized just as that scheme's activations are.
+  if (plan.has_fp8_cache)
+    members.emplace_back("kv_cache_scheme", ActivationArguments(**FindScheme("FP8", "")));
   if (!plan.why_decoded_at_load.empty()) members.emplace_back("dequantize", true);
   return Json::Object(members);
 }
@@ -249,18 +259,20 @@ absl::StatusOr<std::string> Description(const CheckpointPlan& plan) {
 
 Json WeightMap(const Model& model, const CheckpointPlan& plan) {
   Json::Members members;
+  const auto add = [&](const NamedSpec& output, size_t shard) {
+    members.emplace_back(output.name,
+                         ShardFileName(plan.scheme.layout, shard, model.shards.size()));
+  };
   for (const Step& step : plan.steps) {
-    const Json file = ShardFileName(plan.scheme.layout, step.shard(), model.shards.size());
-    for (const NamedSpec& output : step.outputs) members.emplace_back(output.name, file);
+    for (const NamedSpec& output : step.outputs) add(output, step.shard());
   }
+  for (const CacheScale& scale : plan.cache_scales) add(scale.output, scale.shard);
   return Json::Object(members);
 }
 
 absl::StatusOr<std::string> Index(const Model& model, const CheckpointPlan& plan) {
-  int64_t total_size = 0;
-  for (const Step& step : plan.steps) total_size += step.output_bytes();
   JsonObject index = model.index;
-  QUANTD_RETURN_IF_ERROR(index.Set("/metadata/total_size", total_size));
+  QUANTD_RETURN_IF_ERROR(index.Set("/metadata/total_size", plan.output_bytes()));
   // The members are gone before their text is parsed, which saves much memory in a large model.
   const Json weight_map = WeightMap(model, plan);
   QUANTD_RETURN_IF_ERROR(index.Set("/weight_map", weight_map));
@@ -284,6 +296,10 @@ absl::StatusOr<std::string> Config(const Model& model, const CheckpointPlan& pla
 }
 
 }  // namespace
+
+Json ActivationArguments(const Scheme& scheme) {
+  return scheme.activations ? QuantizationArguments(scheme, true) : Json();
+}
 
 absl::StatusOr<std::map<std::string, std::string>> Manifests(const Model& model,
                                                              const CheckpointPlan& plan) {

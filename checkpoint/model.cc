@@ -156,6 +156,11 @@ std::vector<std::string> Model::ShardNames() const {
   return names;
 }
 
+absl::Status Model::CheckUnchanged() const {
+  for (const Shard& shard : shards) QUANTD_RETURN_IF_ERROR(shard.file->CheckUnchanged());
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Model> Model::Open(const std::string& folder) {
   if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
     return Invalid(

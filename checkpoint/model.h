@@ -66,6 +66,8 @@ struct Model {
   static absl::StatusOr<Model> Open(const std::string& folder);
 
   std::vector<std::string> ShardNames() const;
+  // Fails if a shard has been written since it was opened.
+  absl::Status CheckUnchanged() const;
 
   std::string folder;
   // Whose file names it has. A model that is not quantized has those of compressed-tensors.

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -45,16 +46,27 @@ std::string Note(const BaseModel& base, const CheckpointPlan& plan) {
     text->append(Describe(*scheme));
   };
   return absl::StrFormat(
-      "This is `%s`, quantized by Quantd for %s, by rounding to nearest and without calibration. "
-      "%.0f%% of its weights are stored as %s. The rest of this card is the original's.",
-      base.name, NamesOf(plan.loaders), 100 * plan.changed_share(),
-      absl::StrJoin(plan.schemes, " or ", describe));
+      "This is `%s`, quantized by Quantd for %s, %s. %.0f%% of its weights are stored as %s.%s",
+      base.name, NamesOf(plan.loaders),
+      plan.is_calibrated ? "with calibration" : "by rounding to nearest and without calibration",
+      100 * plan.changed_share(), absl::StrJoin(plan.schemes, " or ", describe),
+      plan.has_fp8_cache ? " It has scales for a KV cache in FP8." : "");
+}
+
+// What follows the first sentences of a quantized model's note.
+std::string RestOfNote(absl::string_view passage, bool has_original) {
+  constexpr char kOriginal[] = "The rest of this card is the original's.";
+  passage = absl::StripAsciiWhitespace(passage);
+  if (passage.empty()) return has_original ? absl::StrCat(" ", kOriginal) : "";
+  // A later run must find the note's real end.
+  return absl::StrCat("\n\n", absl::StrReplaceAll(passage, {{kNoteEnd, ""}}),
+                      has_original ? absl::StrCat("\n\n", kOriginal) : "");
 }
 
 }  // namespace
 
 std::string RewriteCard(absl::string_view card, const std::string& folder,
-                        const CheckpointPlan& plan) {
+                        const CheckpointPlan& plan, absl::string_view passage) {
   // In UTF-16, which the Hub does not read either, our text would spoil the rest.
   if (absl::StrContains(card, '\0')) return std::string(card);
   std::string body(absl::StripPrefix(card, "\xEF\xBB\xBF"));
@@ -70,8 +82,10 @@ std::string RewriteCard(absl::string_view card, const std::string& folder,
     absl::StrAppend(&metadata, "base_model: ", base.name, "\n",
                     plan.scheme.quantizes() ? "base_model_relation: quantized\n" : "");
   }
+  std::string note = Note(base, plan);
+  if (plan.scheme.quantizes()) note += RestOfNote(passage, !plan.is_calibrated || !body.empty());
   return absl::StrCat(metadata.empty() ? "" : absl::StrCat("---\n", metadata, "---\n"), kNoteStart,
-                      "\n", Note(base, plan), "\n", kNoteEnd, "\n\n", body);
+                      "\n", note, "\n", kNoteEnd, "\n\n", body);
 }
 
 }  // namespace quantd

@@ -1,6 +1,7 @@
 #include "checkpoint/plan.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -29,28 +30,17 @@ std::vector<std::string> TypesIn(const JsonObject& config) {
   return types;
 }
 
-// The dtype that a quantized source's weights had before, as far as its config says.
-DType FloatDType(const JsonObject& config) {
-  for (const char* path :
-       {"dtype", "torch_dtype", "text_config/dtype", "text_config/torch_dtype"}) {
-    for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
-      if (config.StringAt(path) == NameOf(dtype)) return dtype;
-    }
-  }
-  return DType::kBFloat16;
-}
-
 // Writes a tensor as floats, or as whatever else it holds.
 Step Unquantized(const std::string& name, const SourceTensor& tensor, Action action,
                  std::string reason = "") {
   return {name, tensor, action, {{name, tensor.spec()}}, std::move(reason)};
 }
 
-// vLLM keeps one global scale for the layers that it joins: a fusion, but of experts only each
-// one's gate and up.
+// vLLM keeps one global scale and one scale of activations for the layers that it joins: a fusion,
+// but of experts only each one's gate and up.
 std::string ScaleGroupOf(const Choice& choice) {
   const std::string& module = choice.layer->module;
-  if (!choice.scheme->has(Extra::kGlobalScale)) return "";
+  if (!choice.scheme->has(Extra::kGlobalScale) && !choice.scheme->needs_data()) return "";
   if (!IsExpert(module)) return absl::StrCat(choice.fusion);
   return IsDownProjection(module) ? module : std::string(ParentOf(module));
 }
@@ -114,6 +104,35 @@ std::vector<Step> DecodingSteps(const SourceTensors& tensors) {
   return steps;
 }
 
+// A module's two scales lie beside its first weight, and have that weight's dtype.
+absl::StatusOr<std::vector<CacheScale>> CacheScales(const SourceTensors& tensors,
+                                                    absl::Span<const std::string> attention) {
+  std::vector<CacheScale> scales;
+  for (const std::string& module : std::set(attention.begin(), attention.end())) {
+    const std::string prefix = module + ".";
+    const auto weight =
+        std::find_if(tensors.lower_bound(prefix), tensors.end(), [](const auto& entry) {
+          return entry.second.spec().rank() == 2 && IsFloatInput(entry.second.spec().dtype);
+        });
+    if (weight == tensors.end() || !weight->first.starts_with(prefix)) {
+      return Invalid(
+          "the attention module %s has no weight in the model's files, so its cache's scales "
+          "would not load; leave out --kv-cache",
+          Quote(module));
+    }
+    for (const char* part : {"k", "v"}) {
+      const std::string name = absl::StrCat(prefix, part, "_scale");
+      if (tensors.contains(name)) {
+        return Invalid("the model has a tensor %s already; leave out --kv-cache", Quote(name));
+      }
+      scales.push_back({.output = {name, {weight->second.spec().dtype, {1}}},
+                        .shard = weight->second.stored().shard,
+                        .amax_name = absl::StrCat(module, ":", part, "_amax")});
+    }
+  }
+  return scales;
+}
+
 bool HasCodes(const SourceTensors& tensors) {
   return std::ranges::any_of(tensors, [](const auto& entry) { return entry.second.encoding(); });
 }
@@ -142,12 +161,20 @@ double CheckpointPlan::changed_share() const {
   return changed / all;
 }
 
+int64_t CheckpointPlan::output_bytes() const {
+  int64_t bytes = 0;
+  for (const Step& step : steps) bytes += step.output_bytes();
+  for (const CacheScale& scale : cache_scales) bytes += scale.output.spec.num_bytes();
+  return bytes;
+}
+
 absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Wishes& wishes,
-                                              const LayerFlags& flags) {
+                                              const LayerFlags& flags,
+                                              absl::Span<const std::string> attention) {
   const Scheme& scheme = *wishes.scheme;
   const Loaders& loaders = wishes.loaders;
   QUANTD_RETURN_IF_ERROR(CheckIsWholeModel(model));
-  const DType dtype = scheme.quantizes() ? FloatDType(model.config) : scheme.codes;
+  const DType dtype = scheme.quantizes() ? FloatDType(model) : scheme.codes;
   QUANTD_ASSIGN_OR_RETURN(const SourceTensors tensors, DecodedTensors(model, dtype));
   if (!scheme.quantizes() && !HasCodes(tensors)) {
     return Invalid(
@@ -173,7 +200,12 @@ absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Wishes& 
       .loaders = loaders,
       .model_type = types.front(),
       .why_decoded_at_load = recipe->why_decoded_at_load,
-      .steps = scheme.quantizes() ? QuantizingSteps(tensors, *recipe) : DecodingSteps(tensors)};
+      .steps = scheme.quantizes() ? QuantizingSteps(tensors, *recipe) : DecodingSteps(tensors),
+      .is_calibrated = wishes.is_calibrated,
+      .has_fp8_cache = wishes.has_fp8_cache};
+  if (plan.has_fp8_cache) {
+    QUANTD_ASSIGN_OR_RETURN(plan.cache_scales, CacheScales(tensors, attention));
+  }
   for (const Loader loader : loaders) {
     if (scheme.quantizes() && !IsChecked(loader, plan.model_type)) plan.unchecked.insert(loader);
   }

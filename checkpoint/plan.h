@@ -27,6 +27,7 @@ const char* NameOf(Action action);
 struct Step {
   int64_t output_bytes() const;
   size_t shard() const { return source.stored().shard; }
+  bool has_global_scale() const { return scheme != nullptr && scheme->has(Extra::kGlobalScale); }
 
   std::string name;
   SourceTensor source;
@@ -37,13 +38,30 @@ struct Step {
   // For kQuantize: the scheme, and whether codes and scales get a column for each row of weights.
   const Scheme* scheme = nullptr;
   bool stores_transposed = false;
-  // Steps with the same text here share a global scale.
+  // Steps with the same text here share a global scale, and the scale of their activations, where
+  // their scheme has those.
   std::string scale_group;
+};
+
+// The scale of the keys, or of the values, that an attention module caches in FP8.
+struct CacheScale {
+  NamedSpec output;
+  size_t shard = 0;
+  std::string amax_name;  // Among the results of calibration.
+};
+
+// What a calibrated checkpoint may have beyond a plain one.
+struct CalibrationRequest {
+  std::string kv_cache;  // The flag's value, or empty.
+  // The modules that cache keys and values, as the files name them. Only running the model tells.
+  std::vector<std::string> attention;
 };
 
 struct CheckpointPlan {
   // Of all the model's weights, those that are quantized or decoded.
   double changed_share() const;
+  // Of the tensors in all new shards.
+  int64_t output_bytes() const;
 
   const Scheme& scheme;
   // Those that its layers have, with the one that has the most weights first.
@@ -56,10 +74,15 @@ struct CheckpointPlan {
   std::string why_decoded_at_load;
   int64_t source_bytes = 0;
   std::vector<Step> steps;  // Ordered by name.
+  bool is_calibrated = false;
+  bool has_fp8_cache = false;
+  std::vector<CacheScale> cache_scales;
 };
 
-// Fails if the result would be useless, or if one of the loaders would load it wrongly.
+// `attention` is as in a CalibrationRequest. Fails if the result would be useless, or if one of the
+// loaders would load it wrongly.
 absl::StatusOr<CheckpointPlan> PlanCheckpoint(const Model& model, const Wishes& wishes,
-                                              const LayerFlags& flags);
+                                              const LayerFlags& flags,
+                                              absl::Span<const std::string> attention);
 
 }  // namespace quantd

@@ -35,7 +35,10 @@ class Chooser {
  public:
   Chooser(absl::Span<const Fusion> layers, absl::Span<const std::string> model_types,
           const Wishes& wishes)
-      : layers_(layers), scheme_(*wishes.scheme), group_size_(wishes.group_size) {
+      : layers_(layers),
+        scheme_(*wishes.scheme),
+        group_size_(wishes.group_size),
+        has_fp8_cache_(wishes.has_fp8_cache) {
     for (RelevantFact& fact : FactsFor(wishes.loaders, model_types))
       rules_.emplace_back(std::move(fact));
   }
@@ -79,13 +82,13 @@ class Chooser {
     if (fact.if_float != (choice.scheme == nullptr) || (fact.kinds & kind) == 0) return false;
     const std::vector<const Scheme*>& schemes = recipe_.schemes;
     const auto holds_for = [&](const Scheme* scheme) {
-      return fact.when(
-          {.scheme = *scheme,
-           .rows = RowsOf(layer.weight->spec()),
-           .columns = ColumnsOf(layer.weight->spec()),
-           .decodes_at_load = !recipe_.why_decoded_at_load.empty(),
-           .is_named = !schemes.empty() && scheme != schemes.front(),
-           .is_unlike_other_experts = of_experts_ != nullptr && scheme != of_experts_});
+      return fact.when({.scheme = *scheme,
+                        .rows = RowsOf(layer.weight->spec()),
+                        .columns = ColumnsOf(layer.weight->spec()),
+                        .decodes_at_load = !recipe_.why_decoded_at_load.empty(),
+                        .is_named = !schemes.empty() && scheme != schemes.front(),
+                        .is_unlike_other_experts = of_experts_ != nullptr && scheme != of_experts_,
+                        .has_fp8_cache = has_fp8_cache_});
     };
     // Any of the other layers' schemes may be what harms a float one.
     const bool holds = choice.scheme != nullptr
@@ -261,6 +264,7 @@ class Chooser {
   const absl::Span<const Fusion> layers_;
   const Scheme& scheme_;
   const int64_t group_size_;
+  const bool has_fp8_cache_;
   bool has_one_group_size_ = false;
   const Scheme* of_experts_ = nullptr;
   std::deque<Rule> rules_;
@@ -273,11 +277,15 @@ std::string FlagsThatWork(absl::Span<const Fusion> layers,
   const Scheme& scheme = *wishes.scheme;
   const Loaders& loaders = wishes.loaders;
   const auto works = [&](const Scheme& other_scheme, const Loaders& other_loaders) {
-    return Chooser(layers, model_types, {&other_scheme, wishes.group_size, other_loaders})
-        .Run()
-        .ok();
+    Wishes other = wishes;
+    other.scheme = &other_scheme;
+    other.loaders = other_loaders;
+    return Chooser(layers, model_types, other).Run().ok();
   };
   std::vector<std::string> fixes;
+  if (wishes.has_fp8_cache &&
+      Chooser(layers, model_types, {&scheme, wishes.group_size, loaders}).Run().ok())
+    fixes.emplace_back("leave out --kv-cache");
   Loaders candidates = DefaultLoaders(scheme.layout);
   candidates.insert(loaders.begin(), loaders.end());
   for (const Loader loader : candidates) {
@@ -288,7 +296,7 @@ std::string FlagsThatWork(absl::Span<const Fusion> layers,
       layers, [](const Fusion& fusion) { return fusion.front().set_to != nullptr; });
   if (has_settings) fixes.emplace_back("leave out --set");
   std::vector<absl::string_view> schemes;
-  for (const Scheme& other : Schemes()) {
+  for (const Scheme& other : wishes.is_calibrated ? AllSchemes() : Schemes()) {
     if (scheme.quantizes() && !has_settings && works(other, loaders)) schemes.push_back(other.name);
   }
   if (!schemes.empty())

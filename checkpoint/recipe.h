@@ -34,6 +34,8 @@ struct Wishes {
   const Scheme* scheme = nullptr;
   int64_t group_size = 0;  // 0 leaves it to each layer's width.
   Loaders loaders;
+  bool is_calibrated = false;
+  bool has_fp8_cache = false;
 };
 
 // `model_types` are the model's own and those of its parts. Fails if a loader would load the result

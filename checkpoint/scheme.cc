@@ -1,5 +1,6 @@
 #include "checkpoint/scheme.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -163,7 +164,8 @@ constexpr Scheme kSchemes[] = {
      .codes = DType::kInt8,
      .scale = ScaleKind::kWidenedBFloat16,
      .carrier = DType::kInt8,
-     .extras = {Extra::kZeroOffsets}},
+     .extras = {Extra::kZeroOffsets},
+     .activations = DType::kInt8},
     {.name = "W4A8_DYNAMIC",
      .layout = Layout::kModelSlim,
      .summary = "int4 experts by row, int8 activations",
@@ -173,7 +175,8 @@ constexpr Scheme kSchemes[] = {
      .scale = ScaleKind::kFloat32,
      .carrier = DType::kInt8,
      .pairs_rows = true,
-     .extras = {Extra::kZeroOffsets, Extra::kScaleBias}},
+     .extras = {Extra::kZeroOffsets, Extra::kScaleBias},
+     .activations = DType::kInt8},
     {.name = "W8A8_MXFP8",
      .layout = Layout::kModelSlim,
      .summary = "MXFP8 weights and activations",
@@ -181,7 +184,8 @@ constexpr Scheme kSchemes[] = {
      .codes = DType::kFloat8E4M3,
      .block = kMxBlocks,
      .scale = ScaleKind::kExponent,
-     .carrier = DType::kFloat8E4M3},
+     .carrier = DType::kFloat8E4M3,
+     .activations = DType::kFloat8E4M3},
     {.name = "W4A4_MXFP4",
      .layout = Layout::kModelSlim,
      .summary = "MXFP4 weights and activations",
@@ -190,7 +194,32 @@ constexpr Scheme kSchemes[] = {
      .block = kMxBlocks,
      .dst_type_max = kJustBelow7,
      .scale = ScaleKind::kExponent,
-     .carrier = DType::kUint8},
+     .carrier = DType::kUint8,
+     .activations = DType::kFloat4E2M1},
+
+    // Those that need data come last.
+    {.name = "FP8",
+     .layout = Layout::kCompressedTensors,
+     .summary = "FP8 by row, FP8 activations with a fixed scale",
+     .runs_on = "Turing; Ada",
+     .codes = DType::kFloat8E4M3,
+     .carrier = DType::kFloat8E4M3,
+     .extras = {Extra::kInputScale},
+     .format = "float-quantized",
+     .activations = DType::kFloat8E4M3},
+    {.name = "NVFP4",
+     .layout = Layout::kCompressedTensors,
+     .summary = "NVFP4 weights and activations",
+     .runs_on = "Turing; Blackwell",
+     .codes = DType::kFloat4E2M1,
+     .block = {1, 16},
+     .scale = ScaleKind::kFloat8,
+     .codes_name = "weight_packed",
+     .carrier = DType::kUint8,
+     .extras = {Extra::kGlobalScale, Extra::kInputGlobalScale},
+     .format = "nvfp4-pack-quantized",
+     .activations = DType::kFloat4E2M1,
+     .decodes_only_to_bfloat16 = true},
 };
 
 constexpr Scheme kFloatScheme = {.name = "BF16",
@@ -199,10 +228,9 @@ constexpr Scheme kFloatScheme = {.name = "BF16",
                                  .codes = DType::kBFloat16,
                                  .carrier = DType::kBFloat16};
 
-DType StoredScaleDType(ScaleKind kind, DType weight) {
-  if (kind == ScaleKind::kLikeWeight) return weight;
-  if (kind == ScaleKind::kFloat8) return DType::kFloat8E4M3;
-  return kind == ScaleKind::kExponent ? DType::kUint8 : DType::kFloat32;
+DType StoredScaleDType(const Scheme& scheme, DType weight) {
+  if (scheme.scale == ScaleKind::kWidenedBFloat16) return DType::kFloat32;
+  return scheme.scale == ScaleKind::kExponent ? DType::kUint8 : scheme.scale_dtype(weight);
 }
 
 TensorSpec SpecOf(Extra extra, absl::string_view module, const TensorSpec& scales) {
@@ -213,7 +241,10 @@ TensorSpec SpecOf(Extra extra, absl::string_view module, const TensorSpec& scale
     case Extra::kZeroPoints:
       return {DType::kInt32, {CeilDiv(rows, 8), scales.shape[1]}};
     case Extra::kGlobalScale:
+    case Extra::kInputGlobalScale:
       return {DType::kFloat32, {1}};
+    case Extra::kInputScale:
+      return {scales.dtype, {1}};
     case Extra::kScaleBias:
       return {DType::kFloat32, {rows, IsDownProjection(module) ? kScaleBiasParts : 1}};
     default:
@@ -230,14 +261,30 @@ absl::string_view NameOf(Layout layout) {
 
 absl::string_view NameOf(Extra extra) {
   constexpr absl::string_view kNames[] = {
-      "",          "weight_shape", "weight_offset", "weight_zero_point", "weight_global_scale",
-      "scale_bias"};
+      "",           "weight_shape", "weight_offset",     "weight_zero_point", "weight_global_scale",
+      "scale_bias", "input_scale",  "input_global_scale"};
   return kNames[static_cast<int>(extra)];
+}
+
+DType Scheme::scale_dtype(DType weight) const {
+  switch (scale) {
+    case ScaleKind::kFloat32:
+      return DType::kFloat32;
+    case ScaleKind::kWidenedBFloat16:
+      return DType::kBFloat16;
+    case ScaleKind::kFloat8:
+      return DType::kFloat8E4M3;
+    case ScaleKind::kExponent:
+      return DType::kFloat8E8M0;
+    case ScaleKind::kLikeWeight:
+      break;
+  }
+  return weight;
 }
 
 double Scheme::bits_per_weight() const {
   if (block.is_whole_row()) return BitsOf(codes);
-  const int block_bits = BitsOf(StoredScaleDType(scale, DType::kBFloat16)) +
+  const int block_bits = BitsOf(StoredScaleDType(*this, DType::kBFloat16)) +
                          (has(Extra::kZeroPoints) ? BitsOf(codes) : 0);
   return BitsOf(codes) + static_cast<double>(block_bits) / (block.rows * block.columns);
 }
@@ -259,7 +306,11 @@ std::string Describe(const Scheme& scheme) {
   return absl::StrCat(scheme.name, " in groups of ", scheme.block.columns);
 }
 
-absl::Span<const Scheme> Schemes() { return kSchemes; }
+absl::Span<const Scheme> Schemes() {
+  return AllSchemes().first(std::ranges::find_if(kSchemes, &Scheme::needs_data) - kSchemes);
+}
+
+absl::Span<const Scheme> AllSchemes() { return kSchemes; }
 
 const Scheme& FloatScheme() { return kFloatScheme; }
 
@@ -303,17 +354,17 @@ std::optional<std::string> WhyNotFit(const Scheme& scheme, const Shape& shape, b
   return std::nullopt;
 }
 
+Shape BlockGrid(const Block& block, const Shape& shape) {
+  return {CeilDiv(shape[0], block.rows),
+          block.is_whole_row() ? 1 : CeilDiv(shape[1], block.columns)};
+}
+
 std::vector<NamedSpec> StoredTensors(const Scheme& scheme, absl::string_view module,
                                      const TensorSpec& weight) {
-  const int64_t rows = weight.shape[0];
-  const int64_t columns = weight.shape[1];
-  const Block& block = scheme.block;
   TensorSpec codes = {scheme.carrier, weight.shape};
   codes.shape[scheme.pairs_rows ? 0 : 1] /= BitsOf(scheme.carrier) / BitsOf(scheme.codes);
-  const TensorSpec scales = {
-      StoredScaleDType(scheme.scale, weight.dtype),
-      {CeilDiv(rows, block.rows),
-       block.columns == Block::kWholeRow ? 1 : CeilDiv(columns, block.columns)}};
+  const TensorSpec scales = {StoredScaleDType(scheme, weight.dtype),
+                             BlockGrid(scheme.block, weight.shape)};
   const auto name = [&](absl::string_view leaf) { return absl::StrCat(module, ".", leaf); };
   std::vector<NamedSpec> tensors = {{name(scheme.codes_name), codes},
                                     {name("weight_scale"), scales}};

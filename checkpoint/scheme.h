@@ -46,6 +46,9 @@ enum class Extra {
   kZeroPoints,   // One for each scale, plus 8. A word holds those of 8 rows.
   kGlobalScale,  // What every scale is divided by.
   kScaleBias,    // 8 times the sum of each row's weights, or of each sixteenth of the row.
+  // These two come from calibration.
+  kInputScale,        // The one scale of all its activations.
+  kInputGlobalScale,  // What the scale of every group of its activations is divided by.
 };
 
 // Its name within the layer's module.
@@ -58,6 +61,9 @@ struct Scheme {
   bool is_fp8() const { return codes == DType::kFloat8E4M3; }
   bool has_row_scales() const { return block == Block(); }
   bool has(Extra extra) const { return extras[0] == extra || extras[1] == extra; }
+  bool needs_data() const { return has(Extra::kInputScale) || has(Extra::kInputGlobalScale); }
+  // What the operators round the scales of a `weight` to. The files may hold them as another dtype.
+  DType scale_dtype(DType weight) const;
   // The fewest rows that are stored together.
   int64_t band_rows() const { return has(Extra::kZeroPoints) ? 8 : pairs_rows ? 2 : block.rows; }
   // With its scales and zero points, for a wide layer of a 16-bit model.
@@ -83,16 +89,18 @@ struct Scheme {
   bool pairs_rows = false;     // A byte holds two rows of one column, instead of two columns.
   std::array<Extra, 2> extras = {};
 
-  // For compressed-tensors' config: the format, and what activations are quantized to at run time.
-  absl::string_view format;
-  std::optional<DType> activations;
+  absl::string_view format;          // For compressed-tensors' config.
+  std::optional<DType> activations;  // What a loader quantizes them to at run time.
 
   // Whether its weights decode to bfloat16 whatever the model's dtype, which must then be that too.
   bool decodes_only_to_bfloat16 = false;
 };
 
-// Those that quantize.
+// Those that quantize from the weights alone.
 absl::Span<const Scheme> Schemes();
+
+// Those, and then the ones that need data.
+absl::Span<const Scheme> AllSchemes();
 
 // The scheme that turns a quantized model back into floats.
 const Scheme& FloatScheme();
@@ -114,6 +122,9 @@ std::string Describe(const Scheme& scheme);
 // Says why loaders could not take a weight of `shape` in this scheme, if so. A `fused` layer is one
 // that they stack on others.
 std::optional<std::string> WhyNotFit(const Scheme& scheme, const Shape& shape, bool fused);
+
+// How many blocks a weight of `shape` has down its rows and across its columns.
+Shape BlockGrid(const Block& block, const Shape& shape);
 
 // What stands for `module`.weight: the codes, the scales, and then the scheme's extras.
 std::vector<NamedSpec> StoredTensors(const Scheme& scheme, absl::string_view module,

@@ -17,6 +17,8 @@ namespace quantd {
 struct SideFiles {
   std::map<std::string, Role> carried;
   int64_t carried_bytes = 0;
+  // Whether a card is written although none is carried.
+  bool has_new_card = false;
   // All else, since people publish the folder.
   std::vector<std::string> left_behind;
   // Those among them that have the name of a model's file, but are links to some other file.

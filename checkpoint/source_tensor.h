@@ -51,6 +51,9 @@ class SourceTensor {
   // Null unless it is stored quantized.
   const Encoding* encoding() const { return encoding_.get(); }
   bool is_transposed() const { return is_transposed_; }
+  // As Matrix and Rows were given them.
+  int64_t first_matrix() const { return first_matrix_; }
+  int64_t first_row() const { return first_row_; }
 
   // A read starts and ends at a multiple of this many elements: one, or a row.
   int64_t unit() const;

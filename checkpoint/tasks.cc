@@ -1,5 +1,6 @@
 #include "checkpoint/tasks.h"
 
+#include <algorithm>
 #include <atomic>
 #include <thread>
 
@@ -9,7 +10,7 @@ namespace quantd {
 namespace {
 
 // Enough to keep the disk, the wire and the devices busy together. Each holds a few MiB.
-constexpr int kThreads = 8;
+constexpr size_t kThreads = 8;
 
 }  // namespace
 
@@ -26,7 +27,7 @@ absl::Status RunTasks(const std::vector<Task>& tasks, const Progress& progress) 
       if (!statuses[i].ok()) next = tasks.size();
     }
   };
-  std::vector<std::thread> threads(kThreads);
+  std::vector<std::thread> threads(std::min(kThreads, tasks.size()));
   for (std::thread& thread : threads) thread = std::thread(work);
   for (std::thread& thread : threads) thread.join();
   for (const absl::Status& status : statuses) QUANTD_RETURN_IF_ERROR(status);

@@ -28,8 +28,6 @@
 namespace quantd {
 namespace {
 
-// What one task reads: much against the cost of a call, and little against the processor's cache.
-constexpr int64_t kTaskElements = int64_t{2} << 20;
 constexpr int64_t kCopiedAtOnce = 4 * kMiB;
 
 // A shard is flushed and closed as soon as its last task ends, so only a few are open at a time.
@@ -50,18 +48,18 @@ struct Target {
   size_t first_output;
 };
 
-// `piece` is the step's source from its element `first` on.
-absl::Status CheckFinite(const Step& step, const Tensor& piece, int64_t first) {
+// `piece` is `source` from its element `first` on.
+absl::Status CheckFinite(const SourceTensor& source, const Tensor& piece, int64_t first) {
   const std::optional<int64_t> found = FindNonFinite(piece);
   if (!found) return absl::OkStatus();
-  Shape index = step.source.spec().shape;
+  Shape index = source.spec().shape;
   int64_t rest = first + *found;
   for (auto extent = index.rbegin(); extent != index.rend(); ++extent) {
     const int64_t size = std::exchange(*extent, rest % *extent);
     rest /= size;
   }
   return Invalid("element %s in %s is NaN or infinite; the model is damaged, so get it again",
-                 ToString(index), Quote(step.source.stored().file->path()));
+                 ToString(index), Quote(source.stored().file->path()));
 }
 
 // Masks and clipping bounds are rightly infinite.
@@ -87,13 +85,15 @@ class SharedAmax {
   void Include(const Step& step) { steps_.push_back(&step); }
 
   // Only the first call adds any.
-  void AddTasks(const Operators& operators, std::vector<Task>& tasks) {
+  void AddTasks(const CalibrationResults& calibration, const Operators& operators,
+                std::vector<Task>& tasks) {
     if (pending_) return;
     const size_t before = tasks.size();
     for (const Step* step : steps_) {
+      const SourceTensor& source = calibration.SourceOf(*step);
       ForEachPiece(*step, [&](int64_t first, int64_t count) {
-        const auto run = [this, &operators, step, first, count] {
-          const absl::Status status = Raise(operators, step->source, first, count);
+        const auto run = [this, &operators, &source, step, first, count] {
+          const absl::Status status = Raise(operators, source, first, count);
           pending_->count_down();
           return WithContext("tensor " + Quote(step->name), status);
         };
@@ -128,14 +128,16 @@ class SharedAmax {
 
 class ShardWriter {
  public:
-  ShardWriter(const CheckpointPlan& plan, const Operators& operators) : operators_(operators) {
+  ShardWriter(const CheckpointPlan& plan, const CalibrationResults& calibration,
+              const Operators& operators)
+      : calibration_(calibration), operators_(operators) {
     for (const Step& step : plan.steps) {
-      if (!step.scale_group.empty()) amaxes_[step.scale_group].Include(step);
+      if (NeedsAmax(step)) amaxes_[step.scale_group].Include(step);
     }
   }
 
   void AddTasks(const Step& step, const Target& target, std::vector<Task>& tasks) {
-    if (!step.scale_group.empty()) amaxes_.at(step.scale_group).AddTasks(operators_, tasks);
+    if (NeedsAmax(step)) amaxes_.at(step.scale_group).AddTasks(calibration_, operators_, tasks);
     ForEachPiece(step, [&](int64_t first, int64_t count) {
       const auto run = [this, &step, target, first, count] {
         const absl::Status status = step.scheme != nullptr ? Quantize(step, target, first, count)
@@ -148,10 +150,25 @@ class ShardWriter {
     });
   }
 
+  void AddTask(const CacheScale& scale, const Target& target, std::vector<Task>& tasks) const {
+    const auto run = [this, &scale, target]() -> absl::Status {
+      QUANTD_RETURN_IF_ERROR(
+          WriteFp8Scale(target, 0, scale.output.spec.dtype, calibration_.AmaxOf(scale)));
+      return target.shard->EndTask();
+    };
+    ++target.shard->tasks_left;
+    tasks.push_back({scale.output.spec.num_bytes(), run});
+  }
+
  private:
+  bool NeedsAmax(const Step& step) const {
+    return step.has_global_scale() && !calibration_.GlobalScaleOf(step);
+  }
+
   absl::Status Copy(const Step& step, const Target& target, int64_t first, int64_t count) const {
-    QUANTD_ASSIGN_OR_RETURN(Tensor piece, step.source.Read(operators_, first, count));
-    if (MustBeFinite(step)) QUANTD_RETURN_IF_ERROR(CheckFinite(step, piece, first));
+    const SourceTensor& source = calibration_.SourceOf(step);
+    QUANTD_ASSIGN_OR_RETURN(Tensor piece, source.Read(operators_, first, count));
+    if (MustBeFinite(step)) QUANTD_RETURN_IF_ERROR(CheckFinite(source, piece, first));
     const DType dtype = step.outputs[0].spec.dtype;
     QUANTD_ASSIGN_OR_RETURN(piece, operators_.Cast(piece, dtype));
     return target.Write(0, BytesOf(dtype, first), piece.bytes);
@@ -160,17 +177,15 @@ class ShardWriter {
   absl::Status Quantize(const Step& step, const Target& target, int64_t first,
                         int64_t count) const {
     Scheme scheme = *step.scheme;
-    if (!step.scale_group.empty())
+    if (NeedsAmax(step)) {
       scheme.global_scale = GlobalScaleFor(scheme, amaxes_.at(step.scale_group).Await());
-    const Shape& shape = step.source.spec().shape;
-    const int64_t first_row = first / shape[1];
-    QUANTD_ASSIGN_OR_RETURN(Tensor rows, step.source.Read(operators_, first, count));
-    rows.spec.shape = {count / shape[1], shape[1]};
-    QUANTD_ASSIGN_OR_RETURN(const StoredBand band, EncodeBand(operators_, scheme, rows));
-    if (FindNonFinite(band.scales)) {
-      QUANTD_RETURN_IF_ERROR(CheckFinite(step, rows, first));
-      return absl::InternalError("the device gave finite weights a scale that is not finite");
+    } else if (step.has_global_scale()) {
+      scheme.global_scale = *calibration_.GlobalScaleOf(step);
     }
+    const int64_t columns = ColumnsOf(step.source.spec());
+    const int64_t first_row = first / columns;
+    QUANTD_ASSIGN_OR_RETURN(const StoredBand band,
+                            BandOf(step, scheme, {first_row, count / columns}));
     const int64_t first_block = first_row / scheme.block.rows;
     QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kCodes, first_row, band.codes));
     QUANTD_RETURN_IF_ERROR(WriteRows(step, target, kScales, first_block, band.scales));
@@ -179,8 +194,24 @@ class ShardWriter {
     return absl::OkStatus();
   }
 
-  static absl::Status WriteExtra(const Step& step, const Target& target, size_t output,
-                                 const Scheme& scheme, int64_t first_row, const StoredBand& band) {
+  absl::StatusOr<StoredBand> BandOf(const Step& step, const Scheme& scheme, Span rows) const {
+    if (calibration_.HasCodes(step)) {
+      QUANTD_ASSIGN_OR_RETURN(Operators::Tensors outputs, calibration_.ReadCodes(step, rows));
+      return PackBand(operators_, scheme, std::move(outputs));
+    }
+    const SourceTensor& source = calibration_.SourceOf(step);
+    const int64_t columns = ColumnsOf(source.spec());
+    QUANTD_ASSIGN_OR_RETURN(Tensor floats,
+                            source.Read(operators_, rows.first * columns, rows.count * columns));
+    floats.spec.shape = {rows.count, columns};
+    QUANTD_ASSIGN_OR_RETURN(StoredBand band, EncodeBand(operators_, scheme, floats));
+    if (!FindNonFinite(band.scales)) return band;
+    QUANTD_RETURN_IF_ERROR(CheckFinite(source, floats, rows.first * columns));
+    return absl::InternalError("the device gave finite weights a scale that is not finite");
+  }
+
+  absl::Status WriteExtra(const Step& step, const Target& target, size_t output,
+                          const Scheme& scheme, int64_t first_row, const StoredBand& band) const {
     const TensorSpec& spec = step.outputs[output].spec;
     const auto write_once = [&](const void* data) {
       return first_row == 0 ? target.Write(output, 0, Borrow(data, spec.num_bytes()))
@@ -191,6 +222,13 @@ class ShardWriter {
         return write_once(step.source.spec().shape.data());
       case Extra::kGlobalScale:
         return write_once(&scheme.global_scale);
+      case Extra::kInputGlobalScale: {
+        const float scale = GlobalScaleFor(scheme, calibration_.InputAmaxOf(step).value_or(0));
+        return write_once(&scale);
+      }
+      case Extra::kInputScale:
+        if (first_row != 0) return absl::OkStatus();
+        return WriteFp8Scale(target, output, spec.dtype, calibration_.InputAmaxOf(step));
       case Extra::kZeroPoints:
         return WriteRows(step, target, output, first_row / scheme.band_rows(), *band.zero_points);
       case Extra::kScaleBias:
@@ -199,6 +237,15 @@ class ShardWriter {
         return WriteRows(step, target, output, first_row,
                          {band.scales.spec, absl::Cord(std::string(band.scales.bytes.size(), 0))});
     }
+  }
+
+  absl::Status WriteFp8Scale(const Target& target, size_t output, DType dtype,
+                             std::optional<float> amax) const {
+    const float scale = amax ? Fp8ScaleFor(*amax, dtype) : 1;
+    QUANTD_ASSIGN_OR_RETURN(
+        const Tensor stored,
+        operators_.Cast({{DType::kFloat32, {1}}, Borrow(&scale, sizeof(scale))}, dtype));
+    return target.Write(output, 0, stored.bytes);
   }
 
   // Writes `rows` as an output's rows from `first`, or as its columns.
@@ -218,22 +265,33 @@ class ShardWriter {
     return absl::OkStatus();
   }
 
+  const CalibrationResults& calibration_;
   const Operators& operators_;
   std::map<absl::string_view, SharedAmax> amaxes_;
 };
 
-// Makes the shard for `steps`, which are all of one source shard, and adds the tasks that fill it.
-absl::Status AddShard(std::vector<const Step*> steps, const Model& model, size_t index,
+// What goes to one shard.
+struct ShardContents {
+  std::vector<const Step*> steps;
+  std::vector<const CacheScale*> cache_scales;
+};
+
+// Makes the shard that stands for the source's shard `index`, and adds the tasks that fill it.
+absl::Status AddShard(ShardContents contents, const Model& model, size_t index,
                       const std::string& name, ShardWriter& shard_writer, OutputFolder& folder,
                       OutputShard& shard, std::vector<Task>& tasks) {
   const Shard& source = model.shards[index];
   // In the order of the file, which the system can read ahead.
-  std::ranges::stable_sort(steps, {},
+  std::ranges::stable_sort(contents.steps, {},
                            [](const Step* step) { return step->source.stored().offset; });
   std::vector<NamedSpec> outputs;
-  for (const Step* step : steps) {
+  for (const Step* step : contents.steps) {
     shard_writer.AddTasks(*step, {&shard, outputs.size()}, tasks);
     outputs.insert(outputs.end(), step->outputs.begin(), step->outputs.end());
+  }
+  for (const CacheScale* scale : contents.cache_scales) {
+    shard_writer.AddTask(*scale, {&shard, outputs.size()}, tasks);
+    outputs.push_back(scale->output);
   }
   QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, source.name));
   const auto open = [&](int64_t size) { return folder.Stage(name, size, readers); };
@@ -243,28 +301,40 @@ absl::Status AddShard(std::vector<const Step*> steps, const Model& model, size_t
   return shard.EndTask();
 }
 
-absl::Status StageShards(const Model& model, const CheckpointPlan& plan, const Operators& operators,
+absl::Status StageShards(const Model& model, const CheckpointPlan& plan,
+                         const CalibrationResults& calibration, const Operators& operators,
                          OutputFolder& folder, const Progress& progress) {
   const size_t count = model.shards.size();
-  std::vector<std::vector<const Step*>> steps(count);
-  for (const Step& step : plan.steps) steps[step.shard()].push_back(&step);
+  std::vector<ShardContents> contents(count);
+  for (const Step& step : plan.steps) contents[step.shard()].steps.push_back(&step);
+  for (const CacheScale& scale : plan.cache_scales)
+    contents[scale.shard].cache_scales.push_back(&scale);
 
   // Every shard is made first, so that a disk without room for them all fails at once.
-  ShardWriter shard_writer(plan, operators);
+  ShardWriter shard_writer(plan, calibration, operators);
   std::vector<OutputShard> shards(count);
   std::vector<Task> tasks;
   for (size_t i = 0; i < count; ++i) {
-    QUANTD_RETURN_IF_ERROR(AddShard(std::move(steps[i]), model, i,
+    QUANTD_RETURN_IF_ERROR(AddShard(std::move(contents[i]), model, i,
                                     ShardFileName(plan.scheme.layout, i, count), shard_writer,
                                     folder, shards[i], tasks));
   }
   QUANTD_RETURN_IF_ERROR(RunTasks(tasks, progress));
-  for (const Shard& shard : model.shards) QUANTD_RETURN_IF_ERROR(shard.file->CheckUnchanged());
-  return absl::OkStatus();
+  return model.CheckUnchanged();
+}
+
+// Returns the file's path. It is as readable as the model's config.
+absl::StatusOr<std::string> StageText(const Model& model, const std::string& name,
+                                      const std::string& text, OutputFolder& folder) {
+  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, kConfigFile));
+  QUANTD_ASSIGN_OR_RETURN(const auto file, folder.Stage(name, std::ssize(text), readers));
+  QUANTD_RETURN_IF_ERROR(file->WriteAt(0, Borrow(text.data(), std::ssize(text))));
+  QUANTD_RETURN_IF_ERROR(file->Commit());
+  return file->path();
 }
 
 absl::Status StageCopy(const Model& model, const CheckpointPlan& plan, const std::string& name,
-                       OutputFolder& folder) {
+                       absl::string_view passage, OutputFolder& folder) {
   QUANTD_ASSIGN_OR_RETURN(const auto source, File::OpenForReading(model.folder + "/" + name));
   QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, name));
   const ByteSource read = FileBytes(source, 0);
@@ -272,7 +342,7 @@ absl::Status StageCopy(const Model& model, const CheckpointPlan& plan, const std
   std::string card;
   if (name == kModelCardFile && size <= kCopiedAtOnce) {
     QUANTD_ASSIGN_OR_RETURN(const Buffer bytes, read(0, size));
-    card = RewriteCard(std::string(bytes.Share()), model.folder, plan);
+    card = RewriteCard(std::string(bytes.Share()), model.folder, plan, passage);
     size = std::ssize(card);
   }
   QUANTD_ASSIGN_OR_RETURN(const auto copy, folder.Stage(name, size, readers));
@@ -290,24 +360,26 @@ absl::Status StageCopy(const Model& model, const CheckpointPlan& plan, const std
 
 }  // namespace
 
-absl::Status StageModel(const Model& model, const CheckpointPlan& plan, const Operators& operators,
+absl::Status StageModel(const Model& model, const CheckpointPlan& plan,
+                        const CalibrationResults& calibration, const Operators& operators,
                         OutputFolder& folder, const Progress& progress) {
   QUANTD_ASSIGN_OR_RETURN(const auto manifests, Manifests(model, plan));
-  QUANTD_ASSIGN_OR_RETURN(const Readers readers, Readers::Of(model.folder, kConfigFile));
-  for (const auto& [name, text] : manifests) {
-    QUANTD_ASSIGN_OR_RETURN(const auto file, folder.Stage(name, std::ssize(text), readers));
-    QUANTD_RETURN_IF_ERROR(file->WriteAt(0, Borrow(text.data(), std::ssize(text))));
-    QUANTD_RETURN_IF_ERROR(file->Commit());
-  }
-  return StageShards(model, plan, operators, folder, progress);
+  for (const auto& [name, text] : manifests)
+    QUANTD_RETURN_IF_ERROR(StageText(model, name, text, folder).status());
+  return StageShards(model, plan, calibration, operators, folder, progress);
 }
 
 absl::Status StageSideFiles(const Model& model, const CheckpointPlan& plan,
                             const SideFiles& side_files, const Destination& destination,
-                            OutputFolder& folder) {
+                            absl::string_view passage, OutputFolder& folder) {
   for (const auto& [name, role] : side_files.carried) {
     if (!destination.kept.contains(name))
-      QUANTD_RETURN_IF_ERROR(StageCopy(model, plan, name, folder));
+      QUANTD_RETURN_IF_ERROR(StageCopy(model, plan, name, passage, folder));
+  }
+  if (side_files.has_new_card && !destination.kept.contains(kModelCardFile)) {
+    const std::string card = RewriteCard("", model.folder, plan, passage);
+    QUANTD_ASSIGN_OR_RETURN(const std::string path, StageText(model, kModelCardFile, card, folder));
+    MarkAsCopy(path);
   }
   return absl::OkStatus();
 }

@@ -12,18 +12,18 @@ if(QUANTD_CUDA)
   if(QUANTD_NVCC AND NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     set(CMAKE_CUDA_COMPILER ${QUANTD_NVCC})
   endif()
+  # No nvcc takes GCC 16 yet, so the kernels, and the headers that they include, are C++20.
+  if(NOT DEFINED ENV{CUDAHOSTCXX})
+    find_program(CMAKE_CUDA_HOST_COMPILER NAMES g++-15 g++-14 g++-13 g++-12 REQUIRED)
+  endif()
   # Machine code for Ampere and Hopper, and Hopper's PTX for later chips.
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for")
   enable_language(CUDA)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_EXTENSIONS OFF)
-  # CMake knows this flag only from 3.25.2, and Debian 12 has 3.25.1.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  block()
-    # For a project that asks for 3.25, CMake 3.25.1 fails on a toolkit without nvToolsExt.
-    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
-    find_package(CUDAToolkit 12 REQUIRED)
-  endblock()
+  find_package(CUDAToolkit 12 REQUIRED)
+  # They name the older compiler's C++ library, which lacks what the other files need.
+  set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES "")
 
   # The arithmetic must be the CPU's: no fused multiply-add, and by default no flushed subnormals.
   target_compile_options(quantd_options INTERFACE

@@ -28,7 +28,7 @@ function(quantd_export set)
   install(EXPORT ${set} NAMESPACE Quantd:: DESTINATION ${config})
 endfunction()
 
-target_compile_features(quantd_executor INTERFACE cxx_std_20)
+target_compile_features(quantd_executor INTERFACE cxx_std_23)
 quantd_export(QuantdCommon executor tensor base options)
 quantd_export(QuantdClient client transport proto)
 set(runtime runtime engine self_test ops devices ascend cpu device)

@@ -21,7 +21,7 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ client and runtime: headers, static libraries and CMake files.")
 # gRPC's CMake files fail without its compiler plugins.
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-  "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, libspdlog-dev, libssl-dev, \
+  "libabsl-dev, libdnnl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, libspdlog-dev, libssl-dev, \
 protobuf-compiler-grpc")
 
 include(CPack)

@@ -2,13 +2,19 @@
 
 set(QUANTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is GCC ${CMAKE_CXX_COMPILER_VERSION}, but Quantd needs "
+    "GCC 16; set CXX to it, and configure a new build folder")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The libraries also go into Python's extension, where nothing replaces their functions.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -19,6 +25,8 @@ add_library(quantd_options INTERFACE)
 target_compile_options(quantd_options INTERFACE
   $<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-semantic-interposition
                                               -Wall -Wextra -Wno-missing-field-initializers>>)
+# Debian's Abseil includes <ciso646>, which the C++ library answers with a #warning in every file.
+target_compile_options(quantd_options INTERFACE $<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-Wno-cpp>>)
 # Clang 18 changed the mangled names of some templates in Abseil, which Debian builds with GCC.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
   target_compile_options(quantd_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fclang-abi-compat=17>)

@@ -44,6 +44,8 @@ struct Partition {
   int64_t unit_scratch_bytes = 0;
   // What a unit costs beyond moving its bytes.
   int64_t unit_multiply_adds = 0;
+  // Its one unit may take minutes, so a device runs it apart from its other work.
+  bool is_long = false;
 
   // The most bytes that one unit reads, and writes.
   int64_t unit_input_bytes() const;

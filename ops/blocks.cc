@@ -98,10 +98,23 @@ absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Bloc
   return quantize;
 }
 
+BlockQuantize WithZeroPoints(BlockQuantize quantize) {
+  quantize.scales.zero_points = DType::kInt8;
+  // The steps from the lowest code to the highest.
+  quantize.dst_type_max = 2 * LargestValue(quantize.y) + 1;
+  return quantize;
+}
+
 Plan PlanOf(const BlockQuantize& quantize, const Shape& x, const Shape& scales) {
   Plan plan = {{{quantize.y, x}, {quantize.scales.dtype, scales}}, {"x"}, MakeLaunch(quantize)};
   if (quantize.scales.zero_points) plan.outputs.push_back({*quantize.scales.zero_points, scales});
   return plan;
+}
+
+AttributeSchema GlobalScaleAttribute() {
+  return {"global_scale",
+          "a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4",
+          AttributeType::kFloat, 1.0};
 }
 
 absl::StatusOr<float> GlobalScale(const Arguments& arguments) {

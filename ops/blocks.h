@@ -34,9 +34,13 @@ absl::StatusOr<BlockQuantize> DynamicOf(const Arguments& arguments, const Blocks
 AttributeSchema DstTypeMaxAttribute();
 absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Blocks& blocks);
 
+// The same blocks, each scaled by its range and with a zero point.
+BlockQuantize WithZeroPoints(BlockQuantize quantize);
+
 // With the shapes of x and of its scales.
 Plan PlanOf(const BlockQuantize& quantize, const Shape& x, const Shape& scales);
 
+AttributeSchema GlobalScaleAttribute();
 absl::StatusOr<float> GlobalScale(const Arguments& arguments);
 
 }  // namespace quantd

@@ -2,6 +2,8 @@
 set(commands
   run
   checkpoint
+  calibrate
+  evaluate
   compare
   infer
   ops
@@ -14,8 +16,8 @@ list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc" OUTPUT_VARIABLE command_s
 list(JOIN commands "," command_names)
 
 quantd_library(quantd_cli
-  SOURCES arguments.cc checkpoint_report.cc connection.cc inputs.cc literal.cc on_interrupt.cc
-          op_schema.cc operands.cc progress_bar.cc quantctl.cc table.cc ${command_sources}
+  SOURCES arguments.cc checkpoint_flags.cc connection.cc inputs.cc literal.cc on_interrupt.cc
+          op_schema.cc operands.cc progress_bar.cc python_command.cc quantctl.cc ${command_sources}
   LINKS quantd_checkpoint quantd_client quantd_descriptions quantd_runtime)
 target_link_libraries(quantd_cli PRIVATE CLI11::CLI11)
 set_source_files_properties(quantctl.cc PROPERTIES COMPILE_DEFINITIONS

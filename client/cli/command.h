@@ -41,6 +41,8 @@ struct Command {
   size_t max_operands = 0;
   // The first operand is an operator: other flags are its attributes, and --help describes it.
   bool calls_op = false;
+  // It does so in Python, on this machine, and has no use for the flags of a connection.
+  bool runs_a_model = false;
   std::string (*choices)() = nullptr;  // Help that comes from a table. Follows the flags.
   absl::string_view details;           // Ends the help.
 

@@ -17,9 +17,6 @@
 namespace quantd::cli {
 namespace {
 
-constexpr Flag kServer = {
-    "--server", "ADDRESS",
-    "HOST:PORT, unix:PATH or a list (default: $QUANTD_SERVER, else this process)"};
 constexpr Flag kDevice = {"--device", "KIND",
                           "Use only cpu, cuda or ascend, or one such as cuda:1"};
 constexpr Flag kTls = {"--tls", "", "Use TLS, as each --tls-* flag also does"};

@@ -14,6 +14,10 @@
 
 namespace quantd::cli {
 
+inline constexpr Flag kServer = {
+    "--server", "ADDRESS",
+    "HOST:PORT, unix:PATH or a list (default: $QUANTD_SERVER, else this process)"};
+
 // Where operators run: on a server, or in this process. Nothing starts until it is used.
 class Connection {
  public:

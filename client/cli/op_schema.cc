@@ -9,8 +9,8 @@
 #include "absl/strings/strip.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
-#include "client/cli/table.h"
 
 namespace quantd::cli {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/op_schema.h"
-#include "client/cli/table.h"
 
 namespace quantd::cli {
 
@@ -24,9 +24,16 @@ namespace {
 constexpr Flag kJson = {"--json", "", "Print the result as JSON"};
 constexpr Flag kVersion = {"--version", "", "Print the version"};
 constexpr Flag kHelp = {"--help", "", "Print this help", "-h"};
+constexpr Flag kModelFlags[] = {
+    {"--device", "KIND", "Run the model on cpu, cuda, or one such as cuda:1"}};
 
-std::vector<Flag> CommonFlags() {
-  std::vector<Flag> flags(Connection::Flags().begin(), Connection::Flags().end());
+constexpr char kPythonHelp[] =
+    "It needs `pip install 'quantd[calibrate]'`, in the Python that $QUANTD_PYTHON names, or else\n"
+    "in the python3 beside quantctl, or else in the one on the PATH.\n";
+
+// `where` are those that say where the work is done.
+std::vector<Flag> CommonFlags(absl::Span<const Flag> where = Connection::Flags()) {
+  std::vector<Flag> flags(where.begin(), where.end());
   flags.insert(flags.end(), {kJson, kVersion, kHelp});
   return flags;
 }
@@ -62,7 +69,8 @@ absl::Status PrintHelp(const Command& command, absl::Span<const Flag> flags,
               << command.usage << "\n\n"
               << about << "\nFlags:\n"
               << FlagTable(flags) << (command.choices ? "\n" + command.choices() : "")
-              << (command.details.empty() ? "" : "\n") << command.details;
+              << (command.details.empty() ? "" : "\n") << command.details
+              << (command.runs_a_model ? kPythonHelp : "");
   return absl::OkStatus();
 }
 
@@ -79,7 +87,8 @@ absl::Status Invoke(const Command& command, std::vector<std::string> words, Flag
                     Connection& connection, const Console& console) {
   std::vector<Flag> known(command.flags.begin(), command.flags.end());
   QUANTD_RETURN_IF_ERROR(flags.Take(known, words));
-  for (const Flag& flag : CommonFlags()) known.push_back(flag);
+  for (const Flag& flag : command.runs_a_model ? CommonFlags(kModelFlags) : CommonFlags())
+    known.push_back(flag);
   if (flags.Has(kHelp)) return PrintHelp(command, known, words, connection, console);
 
   QUANTD_ASSIGN_OR_RETURN(FreeWords free, ParseFreeWords(words, command.calls_op, known));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -88,6 +90,8 @@ class CpuKernel final : public Kernel {
       }
     }
     for (const Buffer& output : slab.outputs) work.outputs.push_back(output.data());
+    const cpu::Team team(workers_, slab.abandoned.get());
+    work.team = &team;
     work.access.bypass_cache = policy_.BypassesCache(slab);
     absl::Status status = routine_.Run(work);
     if (work.access.bypass_cache) hwy::FlushStream();
@@ -116,13 +120,22 @@ class CpuDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Kernel>> Prepare(std::shared_ptr<const Launch> launch) override {
-    return std::make_unique<CpuKernel>(std::move(launch), routines_, workers_);
+    WorkerPool& workers = launch->partition.is_long ? LongWorkers() : workers_;
+    return std::make_unique<CpuKernel>(std::move(launch), routines_, workers);
   }
 
  private:
+  // Long work has threads of its own, so that the system shares the cores with short work.
+  WorkerPool& LongWorkers() {
+    std::call_once(long_workers_started_, [this] { long_workers_.emplace(workers_.size()); });
+    return *long_workers_;
+  }
+
   const DeviceInfo info_;
   const cpu::RoutineTable routines_ = cpu::routines::All();
   WorkerPool workers_;
+  std::once_flag long_workers_started_;
+  std::optional<WorkerPool> long_workers_;
 };
 
 }  // namespace

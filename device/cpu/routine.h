@@ -13,6 +13,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "device/cpu/team.h"
 #include "device/cpu/tile.h"
 #include "device/launch.h"
 
@@ -24,7 +25,8 @@ struct Work {
   int64_t num_units = 0;
   absl::InlinedVector<const uint8_t*, 3> inputs;
   absl::InlinedVector<uint8_t*, 3> outputs;
-  Access access;  // For the first output.
+  Access access;               // For the first output.
+  const Team* team = nullptr;  // For a long launch.
 };
 
 // Computes on the calling thread, and may be called on several at once. It refers to the

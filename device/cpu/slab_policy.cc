@@ -32,10 +32,12 @@ SlabPolicy::SlabPolicy(const Launch& launch, int threads)
     : units_(launch.partition.units),
       unit_bytes_(launch.partition.unit_input_bytes() + launch.partition.unit_output_bytes()),
       unit_work_(unit_bytes_ + launch.partition.unit_multiply_adds / kMultiplyAddsPerByte),
-      threads_(threads) {}
+      threads_(threads),
+      is_long_(launch.partition.is_long) {}
 
 SlabPolicy::Crew SlabPolicy::CrewFor(const Slab& slab) const {
   const auto is_within = [&](int64_t work) { return slab.num_units <= work / unit_work_; };
+  if (is_long_) return Crew::kWorkers;
   if (is_within(kTrivialWork)) return Crew::kCaller;
   if (spare_nanoseconds_ < 0) return Crew::kWorkers;
   if (slab.num_units == units_) {

@@ -31,6 +31,7 @@ class SlabPolicy {
   const int64_t unit_bytes_;
   const int64_t unit_work_;
   const int threads_;
+  const bool is_long_;
   // By how much the caller has been quicker than it must be, over all its slabs.
   std::atomic<int64_t> spare_nanoseconds_ = 0;
 };

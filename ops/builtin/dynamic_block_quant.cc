@@ -21,11 +21,8 @@ Op DynamicBlockQuantOp() {
       .outputs = {{"y", "the codes, in x's shape"}, {"scale", "one for each block"}},
       .not_offered = {{"round_mode", "values are rounded to nearest"}},
   };
-  schema.attributes.insert(
-      schema.attributes.end(),
-      {DstTypeMaxAttribute(),
-       {"global_scale", "a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4",
-        AttributeType::kFloat, 1.0}});
+  schema.attributes.insert(schema.attributes.end(),
+                           {DstTypeMaxAttribute(), GlobalScaleAttribute()});
   std::vector<DType> codes = SymmetricDTypes();
   codes.push_back(DType::kFloat4E2M1);
   std::vector<DType> scales = FloatInputDTypes();
@@ -36,11 +33,8 @@ Op DynamicBlockQuantOp() {
 absl::StatusOr<Plan> PlanDynamicAsymmetricQuant(const Arguments& arguments) {
   const Shape& x = arguments.Input("x").shape;
   QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
-  QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, DynamicOf(arguments, blocks));
-  quantize.scales.zero_points = DType::kInt8;
-  // The steps from the lowest code to the highest.
-  quantize.dst_type_max = 2 * LargestValue(quantize.y) + 1;
-  return PlanOf(quantize, x, blocks.scale_shape);
+  QUANTD_ASSIGN_OR_RETURN(const BlockQuantize quantize, DynamicOf(arguments, blocks));
+  return PlanOf(WithZeroPoints(quantize), x, blocks.scale_shape);
 }
 
 Op DynamicAsymmetricQuantOp() {

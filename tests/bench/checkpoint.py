@@ -177,6 +177,9 @@ def measure_speed(work: Path, schemes: Sequence[str], rounds: int, with_peer: bo
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-checkpoint", description=__doc__)
+    parser.epilog = (
+        "For `quantctl calibrate`, see ./dev bench-checkpoint quality --text FILE --help"
+    )
     parser.add_argument("what", choices=["quality", "speed"])
     schemes = SCHEMES + MODELSLIM_SCHEMES
     parser.add_argument("--schemes", nargs="+", choices=schemes, default=schemes)

@@ -3,10 +3,10 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "checkpoint/compare/comparison.h"
 #include "client/cli/command.h"
 #include "client/cli/progress_bar.h"
-#include "client/cli/table.h"
 
 namespace quantd::cli::commands {
 namespace {

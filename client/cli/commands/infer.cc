@@ -2,10 +2,10 @@
 
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/operands.h"
-#include "client/cli/table.h"
 #include "io/json.h"
 #include "runtime/executor.h"
 #include "tensor/parse_dtype.h"

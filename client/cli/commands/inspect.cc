@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/table.h"
 #include "io/json.h"
 #include "io/tensor_file.h"
 

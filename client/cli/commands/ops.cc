@@ -1,7 +1,7 @@
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "client/cli/command.h"
 #include "client/cli/op_schema.h"
-#include "client/cli/table.h"
 #include "io/json.h"
 
 namespace quantd::cli::commands {

@@ -3,9 +3,9 @@
 #include "absl/algorithm/container.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/table.h"
 #include "io/json.h"
 
 namespace quantd::cli::commands {

@@ -1,5 +1,5 @@
 # A project of its own, as a user would write one.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(Consumer CXX)
 
 find_package(Quantd 0.1 REQUIRED)

@@ -6,7 +6,7 @@
 
 #include "absl/strings/string_view.h"
 
-namespace quantd::cli {
+namespace quantd {
 
 // Text in aligned columns. Cells are made printable, so they may hold anyone's text.
 class Table {
@@ -24,4 +24,4 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-}  // namespace quantd::cli
+}  // namespace quantd

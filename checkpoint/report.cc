@@ -1,4 +1,4 @@
-#include "client/cli/checkpoint_report.h"
+#include "checkpoint/report.h"
 
 #include <re2/re2.h>
 
@@ -8,11 +8,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "checkpoint/names.h"
-#include "client/cli/table.h"
 
-namespace quantd::cli {
+namespace quantd {
 namespace {
 
 struct Totals {
@@ -85,10 +85,15 @@ std::string CountLines(const CheckpointSummary& summary) {
     absl::StrAppendFormat(&lines, "kept %d (%s): %s\n", totals.tensors, FormatBytes(totals.before),
                           Printable(reason));
   }
+  if (plan.has_fp8_cache) {
+    absl::StrAppend(&lines, "stored scales for an FP8 KV cache in ", plan.cache_scales.size() / 2,
+                    " attention modules\n");
+  }
   if (!plan.why_decoded_at_load.empty()) {
-    absl::StrAppend(&lines, "transformers decodes the weights as it loads them",
-                    plan.scheme.activations ? ", and leaves activations in float" : "", ": ",
-                    plan.why_decoded_at_load, "\n");
+    absl::StrAppend(
+        &lines, "transformers decodes the weights as it loads them",
+        plan.scheme.activations || plan.has_fp8_cache ? ", and leaves activations in float" : "",
+        ": ", plan.why_decoded_at_load, "\n");
   }
   if (!plan.unchecked.empty()) {
     absl::StrAppendFormat(&lines,
@@ -124,8 +129,11 @@ std::string CheckpointReport(const CheckpointSummary& summary) {
                   FileLine("removed with the old weights: ", summary.removed()));
   if (!time) return absl::StrCat(text, "nothing was written to ", Printable(path), "\n");
   const double seconds = std::max(absl::ToDoubleSeconds(*time), 1e-6);
+  // Running the model takes most of that time, so a rate would say nothing.
+  if (plan.is_calibrated)
+    return text + absl::StrFormat("wrote %s in %.0f s\n", Printable(path), seconds);
   return text + absl::StrFormat("wrote %s in %.2f s (%s/s)\n", Printable(path), seconds,
                                 FormatBytes(static_cast<int64_t>(before / seconds)));
 }
 
-}  // namespace quantd::cli
+}  // namespace quantd

@@ -1,4 +1,4 @@
-#include "client/cli/table.h"
+#include "base/table.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 
-namespace quantd::cli {
+namespace quantd {
 namespace {
 
 constexpr size_t kGap = 2;
@@ -62,4 +62,4 @@ std::string Table::Render(size_t indent, size_t line_width) const {
   return text;
 }
 
-}  // namespace quantd::cli
+}  // namespace quantd
