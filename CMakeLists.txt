@@ -6,6 +6,7 @@ option(QUANTD_PYTHON "Build the extension of quantd-engine, which needs nanobind
 option(QUANTD_TESTS "Build the tests and the benchmarks" ON)
 
 include(cmake/Targets.cmake)
+include(cmake/CxxRuntime.cmake)
 include(cmake/CudaToolchain.cmake)
 
 # gRPC sets this too, and would then change every compile command when CMake next runs.

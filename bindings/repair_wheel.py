@@ -5,9 +5,13 @@ usage: repair_wheel.py WHEEL LIBRARY_FOLDER OUTPUT_FOLDER
 auditwheel copies in every library but the C++ runtime, which it expects of the host. conda-forge's
 libraries need a newer one than old hosts have. So the wheel gets a runtime of its own, under other
 names, lest it mix with the host's in a process that has loaded both, as Python does for NumPy.
+
+oneDNN's OpenMP runtime is kept apart likewise. PyTorch offers its own to the whole process, and a
+new file name alone would not stop our libraries from calling into that one.
 """
 
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,6 +24,8 @@ CXX_RUNTIME = {b"libstdc++.so": b"libqd_c++.so", b"GLIBCXX_": b"QD_LCXX_", b"CXX
 GCC_RUNTIME = {b"libgcc_s.so": b"libqd_gc.so", b"\0GCC_": b"\0QDG_"}
 # Only Highway needs this much of GCC's. Exceptions keep the host's unwinder, which glibc uses too.
 NEW_GCC_RUNTIME = b"GCC_12.0.0"
+# The versions of libgomp's symbols, such as GOMP_4.0 and OMP_1.0, but not GOMP_parallel.
+OPENMP_VERSION = re.compile(rb"OMP_(?=\d)")
 
 # In the byte of a symbol that holds its binding and its type.
 INFO_OFFSET, GLOBAL, UNIQUE = 4, 0x10, 0xA0
@@ -39,6 +45,7 @@ def make_private(source: Path, target: Path) -> list[str]:
         strings, symbols, dynamic = map(elf.get_section_by_name, (".dynstr", ".dynsym", ".dynamic"))
         text = renamed(strings.data(), CXX_RUNTIME)
         text = renamed(text, GCC_RUNTIME if NEW_GCC_RUNTIME in text else {})
+        text = OPENMP_VERSION.sub(b"QMP_", text)
         image[strings["sh_offset"] : strings["sh_offset"] + len(text)] = text
         # The loader shares a unique symbol across the whole process, whatever its version.
         start = symbols["sh_offset"]

@@ -1,13 +1,13 @@
 # The target cuda_kit packs the GPU tests and the benchmark into cuda-kit in the build tree, a
-# folder that runs on any Linux host with a GPU, a CUDA driver and C and C++ libraries no older
-# than the builder's.
+# folder that runs on any Linux host with a GPU, a CUDA driver and a C library no older than the
+# builder's.
 
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GET_RUNTIME_DEPENDENCIES
     EXECUTABLES ${PROGRAMS}
     RESOLVED_DEPENDENCIES_VAR libraries
     # The driver is loaded against the host's own.
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so")
+    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv)\\.so")
   file(REMOVE_RECURSE ${KIT})
   file(COPY ${libraries} DESTINATION ${KIT}/lib FOLLOW_SYMLINK_CHAIN)
   file(COPY ${PROGRAMS} ${SCRIPTS} DESTINATION ${KIT})

@@ -2,9 +2,11 @@
 
 set(QUANTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+# Cross compilers come out later, and only the tests use one.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+   AND NOT CMAKE_CROSSCOMPILING)
   message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is GCC ${CMAKE_CXX_COMPILER_VERSION}, but Quantd needs "
-    "GCC 16; set CXX to it, and configure a new build folder")
+    "GCC 16; delete the build folder, and set CXX to it or let ./dev fetch it")
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,7 +30,7 @@ target_compile_options(quantd_options INTERFACE
 # Debian's Abseil includes <ciso646>, which the C++ library answers with a #warning in every file.
 target_compile_options(quantd_options INTERFACE $<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-Wno-cpp>>)
 # Clang 18 changed the mangled names of some templates in Abseil, which Debian builds with GCC.
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   target_compile_options(quantd_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fclang-abi-compat=17>)
 endif()
 if(QUANTD_SANITIZE)
@@ -37,7 +39,8 @@ if(QUANTD_SANITIZE)
   target_link_options(quantd_options INTERFACE -fsanitize=${QUANTD_SANITIZE})
 endif()
 
-# For files whose plain loops go over whole tensors. At -O2, GCC vectorizes no loop of unknown length.
+# For files whose plain loops go over whole tensors. At -O2, GCC vectorizes no loop whose arrays
+# might overlap.
 function(quantd_vectorize)
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O3)
 endfunction()
@@ -45,7 +48,8 @@ endfunction()
 # Lets a target, and those that link it, include the headers of the layer that it is declared in. The
 # project's root is on no include path, so a layer cannot include one that it does not link.
 function(quantd_join_layer name)
-  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR}
+    OUTPUT_VARIABLE folder)
   string(REGEX MATCH "^(client/)?[^/]+" layer ${folder})
   string(REPLACE / _ root ${layer})
   set(root ${PROJECT_BINARY_DIR}/layers/${root})

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: bundle.sh PREFIX
 # Puts the libraries of the programs in PREFIX/bin beside them, so that they run on another
-# distribution. The C and C++ runtimes are left out: Debian's need a newer glibc than Ubuntu 22.04 has,
-# and CANN, which is loaded into the same process, was built for the image's own.
+# distribution. The C runtime stays the image's own. So that it can, the C++ runtime is not Debian's but
+# the compiler's, which was installed with the programs.
 set -euo pipefail
 
 mkdir -p "$1/lib/quantd"

@@ -11,6 +11,11 @@ mv "$scratch/staged" "$scratch/prefix"
 cmake -S "$(dirname "$0")/consumer" -B "$scratch/build" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build "$scratch/build"
 
+# The installed programs must not depend on where the compiler keeps its runtime.
+if [[ -d $scratch/prefix/lib/quantd ]]; then
+  grep -q "libstdc++.so.6 => $scratch/prefix/" <(env -i ldd "$scratch/prefix/bin/quantctl")
+fi
+
 address=unix:$scratch/socket
 "$scratch/prefix/bin/quantd" --listen "$address" --devices cpu &
 until [[ -S $scratch/socket ]]; do
