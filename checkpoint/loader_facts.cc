@@ -36,6 +36,7 @@ bool NeedsMoreThanScales(const Writing& w) {
   return w.scheme.has(Extra::kZeroPoints) || w.scheme.has(Extra::kGlobalScale);
 }
 
+bool WithFp8Cache(const Writing& w) { return w.has_fp8_cache; }
 bool StaticFp8(const Writing& w) { return w.scheme.has(Extra::kInputScale); }
 
 bool Int4WithFp8(const Writing& w) {
@@ -368,6 +369,15 @@ constexpr LoaderFact kFacts[] = {
      .why = "experts with a scale for each row take no fixed scale of activations"},
 
     // vllm-ascend alone.
+    {.checked_on = kVllmAscend,
+     .when = WithFp8Cache,
+     .remedy = kRefuse,
+     .why = "there is no method for the scales of an FP8 KV cache"},
+    {.checked_on = kVllmAscend,
+     .when = StaticFp8,
+     .remedy = kUseInstead,
+     .instead = "FP8_DYNAMIC",
+     .why = "FP8 with a fixed scale of activations is taken for int8"},
     {.checked_on = kVllmAscend,
      .when = PairsRows,
      .kinds = Layer::kLinear | Layer::kConv1D,
