@@ -6,12 +6,12 @@ target_compile_options(quantd_conformance_data PRIVATE -O2)
 
 quantd_library(quantd_conformance_cases
   SOURCES
-    cast_cases.cc dynamic_cases.cc flat_quant_cases.cc known_answers.cc quantize_cases.cc
-    shape_cases.cc
+    calibration_cases.cc cast_cases.cc dynamic_cases.cc flat_quant_cases.cc known_answers.cc
+    quantize_cases.cc shape_cases.cc
   LINKS quantd_conformance_data quantd_test_support)
 
 # An object library, because nothing refers to the tests that it registers.
-add_library(quantd_conformance OBJECT conformance.cc)
+add_library(quantd_conformance OBJECT calibration_conformance.cc conformance.cc)
 target_link_libraries(quantd_conformance PUBLIC quantd_conformance_cases quantd_cpu GTest::gtest)
 
 quantd_test(compare_test SOURCES compare_test.cc LINKS quantd_conformance_data)

@@ -7,6 +7,7 @@
 #include "tests/conformance/compare.h"
 #include "tests/conformance/inputs.h"
 #include "tests/reference/call.h"
+#include "tests/support/status_matchers.h"
 
 namespace quantd::test {
 namespace {
@@ -58,6 +59,11 @@ std::optional<Tensors> Conformance::Run(const OpCall& call, const Cutting& cutti
     ExpectOk(absl::InternalError(Describe(call) + "\n  " + outputs.status().ToString()));
   }
   return std::nullopt;
+}
+
+void Conformance::ExpectRefusal(const OpCall& call, const std::string& words) {
+  EXPECT_TRUE(Fails(RunOp(*device_, call), absl::StatusCode::kInvalidArgument, words))
+      << Describe(call);
 }
 
 void Conformance::ExpectReferenceResults(const Calls& calls) {

@@ -43,6 +43,9 @@ class Conformance : public testing::TestWithParam<Subject> {
   // Returns nothing for a call that is not claimed, or that fails the test.
   std::optional<Tensors> Run(const OpCall& call, const Cutting& cutting = {});
 
+  // For a call that is claimed, and must be refused for its values with these words.
+  void ExpectRefusal(const OpCall& call, const std::string& words);
+
   void ExpectReferenceResults(const Calls& calls);
   // For FlatQuant on data whose sums depend on their order. The calls count as one sample.
   void ExpectReferenceResultsWithinTolerance(const Calls& calls);

@@ -47,6 +47,7 @@ absl::StatusOr<std::string> Infer(const Request& request) {
 }
 
 const std::string kFlat = "flat_quant x:bf16:5x6x16 kronecker_p1:bf16:6x6 kronecker_p2:bf16:16x16";
+const std::string kSolve = "calibrated_quant x:f32:4x8";
 const std::string kQuantize = "quantize x:f32:4x6x8 dtype=int8";
 
 TEST(Registry, InfersOutputs) {
@@ -87,6 +88,13 @@ TEST(Registry, InfersOutputs) {
        "y=int8[3, 3] scale=float32[3, 1]"},
       {"dynamic_asymmetric_quant x:f16:3x256 dtype=int4",
        "y=int4[3, 256] scale=float32[3, 2] zero_point=int8[3, 2]"},
+      {"gram x:bf16:2x3x8 total:f32:8x8", "y=float32[8, 8]"},
+      {"cross x:f16:5x8 wanted:f16:5x3", "y=float32[3, 8]"},
+      {"calibrated_quant x:f16:3x130 gram:f32:130x130 cross:f32:3x130 output_gram:f32:3x2 "
+       "dtype=int4 zero_points=true",
+       "y=int4[3, 130] scale=float32[3, 2] zero_point=int8[3, 2]"},
+      {"calibrated_quant x:f32:3x66 dtype=float4_e2m1 scale_dtype=float8_e8m0",
+       "y=float4_e2m1[3, 66] scale=float8_e8m0[3, 2, 2]"},
       {"dynamic_mx_quant x:f32:3x66", "y=float4_e2m1[3, 66] scale=float8_e8m0[3, 2, 2]"},
       {"dequantize x:uint8:3x33 scales:uint8:3x2x2 input_dtype=float4_e2m1 "
        "scales_dtype=float8_e8m0",
@@ -199,6 +207,26 @@ TEST(Registry, NamesTheArgumentItsValueAndTheFix) {
       {"dequantize x:int8:3x64 scales:float8_e8m0:3x1x2 axis=0",
        "axis is 0, but MX blocks along another axis"},
       {"dequantize x:int8:3x64 scales:float8_e8m0:3x1x2 col_block_size=16", "col_block_size is 16"},
+      {"gram x:f32:8", "x.shape is [8]; give [tokens, columns]"},
+      {"gram x:f32:2x8 total:f32:8x2", "total.shape is [8, 2], but the product's is [8, 8]"},
+      {"gram x:f32:0x4294967296", "whose size overflows"},
+      {"cross x:f32:2x8 wanted:f32:3x8", "give both one dtype and the same tokens"},
+      {"cross x:f32:2x8 wanted:f16:2x8", "give both one dtype and the same tokens"},
+      {"calibrated_quant x:f32:2x2x8", "x.shape is [2, 2, 8]; give one matrix"},
+      {"calibrated_quant x:f32:0x8", "x.shape is [0, 8]; give one matrix"},
+      {"calibrated_quant x:f32:1x2147483648", "with sides from 1 to 2147483647"},
+      {kSolve + " gram:f32:4x4", "gram.shape is [4, 4], but x.shape is [4, 8]; give [8, 8]"},
+      {kSolve + " output_gram:f32:4x5", "output_gram.shape is [4, 5]"},
+      {kSolve + " cross:f32:4x8", "a cross matrix is given without gram"},
+      {kSolve + " gram:f32:8x8 cross:f32:4x8 input_cross:f32:8x8", "give one of them"},
+      {kSolve + " candidates=0", "candidates is 0; give 1 to"},
+      {kSolve + " damping=-1", "damping is -1; give 0 or more"},
+      {kSolve + " tokens=-1", "tokens is -1; give 0 or more"},
+      {kSolve + " dtype=hifloat8 zero_points=true", "zero_points is true, but dtype is hifloat8"},
+      {kSolve + " zero_points=true negative_scales=true", "leave out dst_type_max and negative"},
+      {kSolve + " scale_dtype=float8_e8m0", "dtype is int8, which MX blocks cannot hold"},
+      {kSolve + " scale_dtype=float8_e8m0 dtype=float4_e2m1 col_block_size=16",
+       "col_block_size is 16, but MX blocks are 1 x 32"},
   };
   for (const auto& [request, words] : cases) {
     EXPECT_TRUE(Fails(Infer(Parse(request)), kInvalidArgument, words)) << request;

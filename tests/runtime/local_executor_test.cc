@@ -2,6 +2,8 @@
 #include "runtime/local_executor.h"
 
 #include <cstring>
+#include <ctime>
+#include <functional>
 #include <future>
 #include <set>
 #include <thread>
@@ -9,6 +11,7 @@
 #include "gtest/gtest.h"
 #include "runtime/engine.h"
 #include "runtime/in_place.h"
+#include "tests/conformance/calibration_cases.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/support/scripted_device.h"
@@ -26,7 +29,8 @@ Call CallOf(const OpCall& op_call) {
   return call;
 }
 
-absl::StatusOr<Tensors> InPlace(Engine& engine, OpCall call, bool goes_on = true) {
+absl::StatusOr<Tensors> InPlace(
+    Engine& engine, OpCall call, const std::function<bool()>& go_on = [] { return true; }) {
   const Request request = RequestOf(call);
   const PlannedRequest planned = engine.registry().PlanRequest(request).value();
   std::vector<const void*> inputs;
@@ -39,8 +43,7 @@ absl::StatusOr<Tensors> InPlace(Engine& engine, OpCall call, bool goes_on = true
     results[name] = {spec, bytes.Share()};
     outputs.push_back(bytes.data());
   }
-  const absl::Status status =
-      RunInPlace(engine.pool(), request, planned, inputs, outputs, [=] { return goes_on; });
+  const absl::Status status = RunInPlace(engine.pool(), request, planned, inputs, outputs, go_on);
   return status.ok() ? absl::StatusOr<Tensors>(results) : status;
 }
 
@@ -71,7 +74,7 @@ TEST(LocalExecutor, GivesEveryOperatorsBytesStreamedAndInPlace) {
   const LocalExecutor executor = LocalExecutor::Open({.devices = {"cpu"}}).value();
   std::set<std::string> tried;
   for (const Calls& calls : {RandomCalls(7), EmptyAndScalarTensors(), LargeTensors(), Amax(),
-                             AsymmetricBlocks(), CastCarriers()}) {
+                             AsymmetricBlocks(), CastCarriers(), CalibrationCalls()}) {
     for (const OpCall& call : calls) {
       const Tensors wanted = RunOp(executor.engine(), call).value();
       EXPECT_TRUE(IsOk(MatchBytes(call, wanted, executor.Run(CallOf(call)).value().outputs)));
@@ -81,6 +84,23 @@ TEST(LocalExecutor, GivesEveryOperatorsBytesStreamedAndInPlace) {
   }
   for (const Op& op : executor.engine().registry().ops())
     EXPECT_TRUE(tried.contains(std::string(op.schema.name))) << op.schema.name << " has no cases";
+}
+
+TEST(LocalExecutor, ALongSolveLetsOtherCallsPassAndCanBeCancelled) {
+  Devices devices;
+  devices.push_back(MakeCpuDevice(1));
+  Engine engine(std::move(devices), EngineOptions());
+  const OpCall solve = EndlessSolve();
+  // Too large for the caller's own thread to take.
+  const OpCall other = Copying(32 * kMiB);
+  // Unlike the time on the wall, this does not depend on what else the machine is doing.
+  const std::clock_t start = std::clock();
+  const auto call_and_cancel = [&] {
+    EXPECT_TRUE(IsOk(InPlace(engine, other)));
+    return false;
+  };
+  EXPECT_EQ(InPlace(engine, solve, call_and_cancel).status().code(), kCancelled);
+  EXPECT_LT(std::clock() - start, kEndlessSolveCpuSeconds * CLOCKS_PER_SEC / 2);
 }
 
 TEST_F(ScriptedExecutorTest, DataThatIsRefusedFaultsNoDeviceAndGoesNowhereElse) {
@@ -129,8 +149,8 @@ TEST_F(ScriptedExecutorTest, ACallInPlaceCanBeCancelled) {
     while (!slab.is_abandoned()) std::this_thread::yield();
     return absl::OkStatus();
   };
-  auto running =
-      std::async(std::launch::async, [&] { return InPlace(*engine_, Copying(8), false); });
+  auto running = std::async(std::launch::async,
+                            [&] { return InPlace(*engine_, Copying(8), [] { return false; }); });
   AwaitHeld();
   npu_->ReleaseAll();
   EXPECT_EQ(running.get().status().code(), kCancelled);

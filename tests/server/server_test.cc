@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <thread>
 
 #include "client/cpp/client.h"
@@ -11,6 +12,7 @@
 #include "gtest/gtest.h"
 #include "quantd/v1/quantd.grpc.pb.h"
 #include "runtime/engine.h"
+#include "tests/conformance/calibration_cases.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/compare.h"
 #include "tests/server/calls.h"
@@ -79,8 +81,8 @@ INSTANTIATE_TEST_SUITE_P(, ServerTest, testing::Values("tcp", "unix", "in_proces
 
 TEST_P(ServerTest, EveryOperatorGivesTheEnginesBytesToConcurrentCallers) {
   std::vector<std::jthread> callers;
-  for (const auto& make : std::vector<std::function<Calls()>>{LargeTensors, EmptyAndScalarTensors,
-                                                              [] { return RandomCalls(5); }}) {
+  for (const auto& make : std::vector<std::function<Calls()>>{
+           LargeTensors, EmptyAndScalarTensors, CalibrationCalls, [] { return RandomCalls(5); }}) {
     callers.emplace_back([this, make] {
       for (const OpCall& call : make()) {
         const absl::StatusOr<RunResult> result = client().Run(CallOf(call));
@@ -274,7 +276,7 @@ TEST_P(ServerTest, StoppingEndsARunningCallWithAnError) {
 
 TEST_P(ServerTest, ListsOperatorsAndDevices) {
   const std::vector<v1::OpSchema> ops = client().ListOps().value();
-  ASSERT_EQ(ops.size(), 11);
+  ASSERT_EQ(ops.size(), 14);
   const auto quantize = std::ranges::find(ops, "quantize", &v1::OpSchema::name);
   ASSERT_NE(quantize, ops.end());
   EXPECT_TRUE(quantize->inputs(2).optional());
@@ -306,6 +308,20 @@ TEST(Server, SelfTestReportsAndWithdrawsAWrongDevice) {
       << test.findings(1).failure();
   EXPECT_TRUE(
       client.ListDevices()->at(0).problems(0).starts_with("withdrawn from 'pack scales, rounded'"));
+}
+
+TEST(Server, StopsASolveWhoseCallerHasGone) {
+  Devices devices;
+  devices.push_back(MakeCpuDevice(1));
+  auto engine = std::make_unique<Engine>(std::move(devices), EngineOptions{512 * kMiB});
+  const MemoryBudget& budget = engine->budget();
+  const auto server = Server::Start({}, std::move(engine)).value();
+  Call call = CallOf(EndlessSolve());
+  call.timeout = absl::Seconds(1);
+  const std::clock_t start = std::clock();
+  EXPECT_EQ(Client(server->InProcessChannel()).Run(call).status().code(), kDeadlineExceeded);
+  while (budget.reserved_bytes() > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_LT(std::clock() - start, kEndlessSolveCpuSeconds * CLOCKS_PER_SEC / 2);
 }
 
 TEST(Server, SaysWhyItCannotStart) {

@@ -859,6 +859,61 @@ TEST_F(CheckpointTest, ReplacesOnlyAModelAndOnlyWhenAsked) {
   EXPECT_EQ(directory_.Read("src/model.safetensors"), FileOf({kLayer}));
 }
 
+TEST_F(CheckpointTest, LeavesTheWorkOfCalibrationAlone) {
+  const std::vector<std::string> work = {".quantctl-calibration/model.safetensors",
+                                         ".quantctl-calibration/config.json"};
+  Touch("dst", work);
+  Touch("src", {".quantctl-calibration/README.md"});
+  EXPECT_THAT(Output("checkpoint src dst --scheme W8A8 --json"), Not(HasSubstr("calibration")));
+  EXPECT_THAT(Quantize("W4A16 --json"), Not(HasSubstr("calibration")));
+  EXPECT_THAT(List("dst/.quantctl-calibration"), ElementsAre("config.json", "model.safetensors"));
+}
+
+TEST_F(CheckpointTest, SendsSchemesThatNeedDataToCalibrate) {
+  EXPECT_THAT(Refusal("FP8"), HasSubstr("use `quantctl calibrate`, or take FP8_DYNAMIC"));
+  EXPECT_THAT(Refusal("W4A16 --set o_proj=NVFP4"), HasSubstr("the scheme of --set is NVFP4"));
+}
+
+TEST_F(CheckpointTest, ChecksWhatItCanBeforeItStartsPython) {
+  setenv("QUANTD_PYTHON", "./absent", /*replace=*/1);
+  const std::string calibrate = "calibrate src dst --scheme ";
+  const std::pair<std::string, std::string> cases[] = {
+      {calibrate + "BF16", "has nothing to calibrate"},
+      {calibrate + "W4A16 --kv-cache int8", "--kv-cache is int8"},
+      {calibrate + "W8A8_DYNAMIC --kv-cache fp8", "leave --kv-cache out"},
+      {calibrate + "W4A16 --samples 0", "--samples is '0'; give a whole number from 1"},
+      {calibrate + "W4A16 --length 1", "--length is '1'; give a whole number from 2"},
+      {calibrate + "W4A16 --text absent.txt", "absent.txt"},
+      {calibrate + "W4A16 --text src", "which is a folder"},
+      {calibrate + "W4A16 --device ascend", "--device is 'ascend'"},
+      {calibrate + "W4A16 --server unix:socket", "which a server cannot do"},
+      {"calibrate src src --scheme W4A16", "holds the source"},
+      {"evaluate src src --max-kl -1", "--max-kl is '-1'"},
+      {"evaluate src absent", "'absent'"},
+  };
+  for (const auto& [line, words] : cases) {
+    const Outcome outcome = RunLine(line);
+    EXPECT_EQ(outcome.status, kExitBadRequest) << line;
+    EXPECT_THAT(outcome.err, HasSubstr(words)) << line;
+  }
+  EXPECT_THAT(RunLine("evaluate src src").err,
+              AllOf(HasSubstr("'./absent' does not start"), HasSubstr("quantd[calibrate]")));
+  EXPECT_FALSE(fs::exists("dst"));
+}
+
+TEST_F(CheckpointTest, HandsItsArgumentsToPython) {
+  directory_.Write("python", "#!/bin/sh\nshift 2\necho \"$@\" >&2\nexit 7\n");
+  fs::permissions("python", fs::perms::owner_all);
+  setenv("QUANTD_PYTHON", "./python", /*replace=*/1);
+  EXPECT_EXIT(RunLine("calibrate src dst --scheme FP8 --for vllm --for transformers --quick "
+                      "--kv-cache fp8 --device cuda:1 --json"),
+              testing::ExitedWithCode(7),
+              "calibrate source=src destination=dst scheme=FP8 for=vllm for=transformers quick=1 "
+              "kv_cache=fp8 device=cuda:1 json=1");
+  EXPECT_EXIT(RunLine("evaluate src src --max-kl 0.1"), testing::ExitedWithCode(7),
+              "evaluate source=src quantized=src max_kl=0.1");
+}
+
 TEST_F(CheckpointTest, NeverWritesToItsSource) {
   Touch("src", {"1_Pooling/config.json", "1_Pooling/model.safetensors"});
   fs::create_directory_symlink("src", "alias");

@@ -1,0 +1,2 @@
+quantd_test(calibrated_checkpoint_test SOURCES calibrated_checkpoint_test.cc
+  LINKS quantd_checkpoint quantd_runtime quantd_sample_files quantd_conformance_data)
