@@ -6,7 +6,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
   file(GET_RUNTIME_DEPENDENCIES
     EXECUTABLES ${PROGRAMS}
     RESOLVED_DEPENDENCIES_VAR libraries
-    # The driver is loaded against the host's own.
+    # The driver is loaded against the host's own C library.
     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv)\\.so")
   file(REMOVE_RECURSE ${KIT})
   file(COPY ${libraries} DESTINATION ${KIT}/lib FOLLOW_SYMLINK_CHAIN)
