@@ -2,9 +2,9 @@
 
 from quantd import _operators
 from quantd._calls import Quantized
+from quantd._checkpoints import calibrate, checkpoint, evaluate
 from quantd._client import Client
 from quantd._errors import DeadlineError, QuantdError, RequestError, UnavailableError
-from quantd._in_process import checkpoint
 from quantd._operators import *  # noqa: F403
 
 __all__ = [
@@ -14,6 +14,8 @@ __all__ = [
     "Quantized",
     "RequestError",
     "UnavailableError",
+    "calibrate",
     "checkpoint",
+    "evaluate",
 ]
 __all__ += _operators.__all__

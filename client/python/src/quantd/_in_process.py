@@ -2,10 +2,8 @@
 
 import functools
 import importlib
-import json
-import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -22,14 +20,13 @@ from quantd._arrays import (
     stored_as,
 )
 from quantd._calls import Array, check_carriers, plain_attributes, wire_of
-from quantd._errors import error_for, invalid
+from quantd._errors import error_for
 
-Path = str | os.PathLike[str]
 # An input's name, dtype and shape.
 Spec = tuple[str, Any, Sequence[int]]
 
 
-def _engine() -> ModuleType:
+def engine() -> ModuleType:
     try:
         return importlib.import_module("quantd_engine")
     except ModuleNotFoundError:
@@ -57,7 +54,7 @@ class _Plan:
 @functools.lru_cache(maxsize=1024, typed=True)
 def _plan(op: str, specs: tuple[Spec, ...], in_torch: bool, /, **attributes: object) -> _Plan:
     inputs = [(name, dtype_name(dtype), shape) for name, dtype, shape in specs]
-    return _Plan(_engine().PlannedCall(op, inputs, attributes), in_torch)
+    return _Plan(engine().PlannedCall(op, inputs, attributes), in_torch)
 
 
 def torch_outputs(
@@ -163,76 +160,3 @@ def run(op: str, inputs: Mapping[str, Array], attributes: Mapping[str, object]) 
 
         return torch_ops.dispatch(op, inputs, attributes)
     return compute(op, inputs, attributes)
-
-
-def _path(name: str, path: Path) -> bytes:
-    encoded = os.fsencode(path)
-    if not encoded or b"\0" in encoded:
-        raise invalid(f"{name} is {path!r}; give the path of a folder")
-    return encoded
-
-
-def _strings(argument: str, value: str | Sequence[str] | None, examples: str) -> list[str]:
-    strings = [value] if isinstance(value, str) else list(value or ())
-    if not all(isinstance(string, str) for string in strings):
-        raise invalid(f"{argument} is {value!r}; give strings, such as {examples}")
-    return strings
-
-
-def checkpoint(
-    source: Path,
-    destination: Path,
-    *,
-    scheme: str,
-    layout: str | None = None,
-    group_size: int | None = None,
-    set: Mapping[str, str] | None = None,
-    loaders: str | Sequence[str] | None = None,
-    ignore: str | Sequence[str] | None = None,
-    overwrite: bool = False,
-    dry_run: bool = False,
-    progress: Callable[[int, int], object] | None = None,
-) -> dict[str, Any]:
-    """Quantizes a Hugging Face model folder, as `quantctl checkpoint` does.
-
-    Args:
-        source: The folder of the model.
-        destination: The folder to write.
-        scheme: Such as "FP8_DYNAMIC" or "W4A16". docs/checkpoints.md lists them.
-        layout: "compressed-tensors" or "modelslim". By default the scheme's own.
-        group_size: 128, 64 or 32, for the integer schemes with groups. By default the largest that
-            divides each layer's width.
-        set: Other schemes for some modules, as in {"down_proj": "W8A16"}. The patterns are those
-            of `ignore`, and the last one wins.
-        loaders: Those that must open the result, of "transformers", "vllm" and "vllm-ascend".
-            By default the first two, or the last for ModelSlim.
-        ignore: More modules to leave alone: whole parts of a name, or "re:REGEX".
-        overwrite: Replaces the model that `destination` holds, and keeps its other files.
-        dry_run: Returns the plan and the final size, and writes nothing.
-        progress: Is called on this thread with the bytes done and the bytes in all.
-
-    Returns:
-        The summary that `quantctl checkpoint --json` prints.
-    """
-    if not isinstance(set, Mapping | None):
-        raise invalid(f"set is {set!r}; give a mapping, such as {{'down_proj': 'W8A16'}}")
-    if not isinstance(group_size, int | None):
-        raise invalid(f"group_size is {group_size!r}; give 128, 64 or 32")
-    names = _strings("loaders", loaders, "'transformers' or 'vllm'")
-    patterns = _strings("ignore", ignore, "'down_proj' or 're:REGEX'")
-    summary: dict[str, Any] = json.loads(
-        _engine().checkpoint(
-            _path("source", source),
-            _path("destination", destination),
-            str(scheme),
-            str(layout or ""),
-            group_size,
-            [f"{pattern}={scheme}" for pattern, scheme in (set or {}).items()],
-            names,
-            patterns,
-            bool(overwrite),
-            bool(dry_run),
-            progress or (lambda done, total: None),
-        )
-    )
-    return summary

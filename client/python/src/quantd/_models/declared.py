@@ -48,7 +48,6 @@ def round_as_declared(model: Model, config: Mapping[str, Any]) -> None:
     folder = model.folder
     stored = folder.activation_scales()
     groups = list((config.get("config_groups") or {}).values())
-    paths = {module: path for path, module in model.network.named_modules()}
 
     def group_of(names: Sequence[str], classes: Sequence[str]) -> Mapping[str, Any]:
         ranked = [(_closeness(group.get("targets", ()), names, classes), group) for group in groups]
@@ -70,7 +69,8 @@ def round_as_declared(model: Model, config: Mapping[str, Any]) -> None:
 
     def set_up(matrix: Matrix) -> None:
         module = matrix.name.removesuffix(".weight")
-        group = group_of([module, paths[matrix.module]], ["Linear", type(matrix.module).__name__])
+        names = module, model.path_of(matrix.module)
+        group = group_of(names, ["Linear", type(matrix.module).__name__])
         if group.get("weights") and not folder.tensors[matrix.name]["quantized"]:
             return
         matrix.round_input = rounding(group.get("input_activations"), f"{module}.input")

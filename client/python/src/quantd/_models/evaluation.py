@@ -26,10 +26,10 @@ _FEWEST_STRETCHES = 8
 
 @dataclass
 class Variant:
-    """A model to compare. `prepare` may change each block after it is loaded."""
+    """A model to compare. `prepare` may change each block after it is loaded, and the rest."""
 
     model: Model
-    prepare: Callable[[int, Part], None] = lambda index, block: None
+    prepare: Callable[[int | None, Part], None] = lambda index, part: None
 
 
 def window_length(model: Model, wanted: int) -> int:
@@ -64,7 +64,10 @@ def _figures(windows: Sequence[Tensor]) -> dict[str, Any]:
     tokens = torch.cat(list(windows)).double()
     count = min(max(len(windows), _FEWEST_STRETCHES), len(tokens))
     stretches = torch.stack([stretch.mean(0) for stretch in tokens.tensor_split(count)])
-    means, errors = tokens.mean(0), stretches.std(0, correction=min(1, count - 1)) / math.sqrt(count)
+    means, errors = (
+        tokens.mean(0),
+        stretches.std(0, correction=min(1, count - 1)) / math.sqrt(count),
+    )
     means[0].clamp_(min=0)
     means[2:] = means[2:].exp()
     errors[2:] *= means[2:]
@@ -88,7 +91,9 @@ def measure(
     firsts = [at for at, (i, _) in enumerate(windows) if at == 0 or windows[at - 1][0] != i]
     exact.load_outside()
     for variant in variants:
-        variant.model.load_outside(like=exact)
+        variant.model.load_outside()
+        variant.prepare(None, variant.model.outside)
+        variant.model.share_outside(exact)
     exact_runs, *runs = (
         [Run(model, window[None]) for _, window in windows]
         for model in (exact, *(variant.model for variant in variants))
@@ -116,7 +121,9 @@ def measure(
     for at, (text, window) in enumerate(windows):
         logits = exact_runs[at].take_logits()[0, :-1]
         if logits.isnan().any():
-            raise invalid(f"{str(exact.folder.path)!r} predicts NaN; it is damaged, so get it again")
+            raise invalid(
+                f"{str(exact.folder.path)!r} predicts NaN; it is damaged, so get it again"
+            )
         for own, results in zip(runs, compared, strict=True):
             following = window[1:].to(logits.device)
             results[text].append(_compare(logits, own[at].take_logits()[0, :-1], following))
@@ -157,5 +164,7 @@ def evaluate(
     for each in architecture.folder, folder:
         each.check_unchanged()
     if math.isnan(figures["kl"]):
-        raise invalid(f"{str(quantized)!r} predicts NaN; it is damaged, so quantize the model again")
+        raise invalid(
+            f"{str(quantized)!r} predicts NaN; it is damaged, so quantize the model again"
+        )
     return figures

@@ -14,7 +14,7 @@ from quantd._models.stored import Place
 
 
 def largest_magnitude(x: Tensor) -> float:
-    return float(x.abs().amax()) if x.numel() else 0.0
+    return max(abs(float(end)) for end in x.aminmax()) if x.numel() else 0.0
 
 
 class Matrix:
@@ -23,8 +23,8 @@ class Matrix:
     def __init__(self, name: str, module: Any, place: Place) -> None:
         self.name, self.module, self._place = name, module, place
         self._leaf = place.path.rpartition(".")[2]
-        self.round_input: Rounding | None = None
-        self.round_output: Rounding | None = None
+        self.round_input: Callable[[Tensor], Tensor] | None = None
+        self.round_output: Callable[[Tensor], Tensor] | None = None
 
     @property
     def weight(self) -> Tensor:
@@ -58,7 +58,9 @@ class Experts:
     def __init__(self, name: str, module: Any, places: Mapping[str, Place]) -> None:
         self.name, self.module = name, module
         matrices: dict[int | None, list[Matrix]] = defaultdict(list)
-        in_order = sorted(places, key=lambda n: (places[n].path.endswith("down_proj"), places[n].rows))
+        in_order = sorted(
+            places, key=lambda n: (places[n].path.endswith("down_proj"), places[n].rows)
+        )
         for weight in in_order:
             matrices[places[weight].expert].append(Matrix(weight, module, places[weight]))
         self.experts = [Expert(matrices[i][:-1], matrices[i][-1]) for i in range(len(matrices))]

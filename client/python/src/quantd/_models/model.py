@@ -142,6 +142,7 @@ class Part:
         return [matrix for layer in self.layers for matrix in layers.matrices_of(layer)]
 
     def run(self, call: Call) -> Any:
+        call = call.with_hidden(call.hidden.clone())  # Some blocks write to their input.
         return type(self.module).forward(self.module, *call.args, **call.kwargs)
 
     @contextlib.contextmanager
@@ -182,12 +183,13 @@ class Model:
         dtype: torch.dtype,
         taps_caches: bool = False,
     ) -> None:
-        self.folder, self.device = folder, device
+        self.folder, self.device, self.dtype = folder, device, dtype
         self.network = architecture.build(dtype)
         self._blanks = self.network.state_dict(keep_vars=True)
         self._places = find_places(folder, self.network)
         self._names = self._find_names()
-        for module in self.network.modules():
+        self._paths = {module: path for path, module in self.network.named_modules()}
+        for module in self._paths:
             for leaf, buffer in module.named_buffers(recurse=False):
                 setattr(module, leaf, buffer.to(device))
 
@@ -217,8 +219,12 @@ class Model:
     def uses(self, name: str) -> bool:
         return name in self._places
 
-    def name_of(self, path: str) -> str | None:
+    def path_of(self, module: nn.Module) -> str:
+        return self._paths[module]
+
+    def name_of(self, module: nn.Module, leaf: str) -> str | None:
         """The name in the files of a parameter that is one tensor there, and is not shared."""
+        path = f"{self._paths[module]}.{leaf}"
         names = self._names.get(path, ())
         is_shared = sum(blank is self._blanks[path] for blank in self._blanks.values()) > 1
         return names[0] if len(names) == 1 and not is_shared else None
@@ -226,15 +232,16 @@ class Model:
     def tensor(self, name: str) -> Tensor:
         """A view of what was loaded for a tensor of the files."""
         place = self._places[name]
-        return place.within(functools.reduce(getattr, place.path.split("."), self.network))
+        return place.within(self._get(place.path))
 
-    def load_outside(self, like: "Model | None" = None) -> None:
-        """Shares with `like` what is the same in both, since embeddings are large."""
+    def load_outside(self) -> None:
         self._load(self.outside.paths)
-        for path in self.outside.paths if like else ():
-            own, other = (functools.reduce(getattr, path.split("."), m.network) for m in (self, like))  # type: ignore[union-attr]
-            if torch.equal(own, other):
-                own.data = other.data
+
+    def share_outside(self, other: "Model") -> None:
+        """Keeps one copy of what is the same in both, since embeddings are large."""
+        for path in self.outside.paths:
+            if path in other._names and torch.equal(self._get(path), other._get(path)):
+                self._set(path, other._get(path))
 
     @contextlib.contextmanager
     def loaded(self, index: int) -> Iterator[Part]:
@@ -274,6 +281,9 @@ class Model:
             tensor = read[names[0]]
             self._set(path, nn.Parameter(tensor, False) if blank.is_meta else tensor)
 
+    def _get(self, path: str) -> Tensor:
+        return functools.reduce(getattr, path.split("."), self.network)
+
     def _set(self, path: str, tensor: Tensor) -> None:
         owner, _, leaf = path.rpartition(".")
         setattr(self.network.get_submodule(owner), leaf, tensor)
@@ -289,6 +299,7 @@ class Run:
 
     def reply(self, output: Any) -> None:
         """The model goes on only when more is asked of it, since logits take much memory."""
+        assert not self.has_ended
         self._replies.append(output)
 
     @property

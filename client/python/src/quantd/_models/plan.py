@@ -1,0 +1,64 @@
+"""What the engine's plan asks of each layer."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from quantd._errors import invalid
+from quantd._models.layers import Matrix, largest_magnitude
+from quantd._models.model import Model
+from quantd._models.rounding import Rounding, WeightFormat, global_scale_for
+
+CACHE_ROUNDING = Rounding.described_by({"type": "float", "num_bits": 8})
+
+
+@dataclass(frozen=True)
+class Target:
+    weights: WeightFormat
+    activations: Rounding | None
+    scale_group: str  # Those that share a global scale, if there is one.
+
+
+# By the names of the weights.
+Targets = Mapping[str, Target]
+
+
+def read_targets(layers: str) -> dict[str, Target]:
+    return {
+        layer["name"]: Target(
+            WeightFormat(layer["attributes"]),
+            Rounding.described_by(layer["activations"]) if layer["activations"] else None,
+            layer["scale_group"],
+        )
+        for layer in json.loads(layers)
+    }
+
+
+def check_followed(model: Model, targets: Targets) -> None:
+    """Layers outside the blocks, and those that text does not reach, are rounded to nearest."""
+    inside = {matrix.name for block in model.blocks for matrix in block.matrices}
+    outside = {matrix.name for matrix in model.outside.matrices}
+    for name, target in targets.items():
+        needs_data = target.activations is not None and target.activations.needs_data
+        if name not in inside and (needs_data or (model.uses(name) and name not in outside)):
+            raise invalid(
+                f"calibration cannot follow the tokens to {name!r}; leave that layer in float with "
+                "--ignore, or quantize this model with `quantctl checkpoint`"
+            )
+
+
+def formats_for(
+    matrices: Sequence[Matrix], targets: Targets, headroom: float
+) -> dict[Matrix, WeightFormat]:
+    """For those that are quantized. A global scale leaves block scales room to grow by `headroom`."""
+    own = {matrix: targets[matrix.name] for matrix in matrices if matrix.name in targets}
+    amaxes: dict[str, float] = {}
+    for matrix, target in own.items():
+        if group := target.scale_group:
+            amaxes[group] = max(amaxes.get(group, 0), largest_magnitude(matrix.weight))
+    return {
+        matrix: target.weights.with_global_scale(global_scale_for(headroom * amaxes[group]))
+        if (group := target.scale_group)
+        else target.weights
+        for matrix, target in own.items()
+    }

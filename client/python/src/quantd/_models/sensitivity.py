@@ -1,0 +1,166 @@
+"""Asks what the model's output feels, by one backward pass through the float model.
+
+The labels are drawn from the model's own predictions. The gradients' second moments are then the
+curvature of the KL divergence, which is the figure that calibration is judged by.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import quantd
+from quantd._models import tokens
+from quantd._models.layers import Layer
+from quantd._models.model import Call, Model, Part, Run, hidden_of
+from quantd._models.progress import Progress
+from quantd._models.structure import BlockStructure, Structure
+from quantd._models.work import Work
+
+# What a block takes here, where its calibration takes CALIBRATION_COST.
+FORWARD_COST, BACKWARD_COST, CALIBRATION_COST = 1, 3, 4
+# The most rows whose errors may make up for one another, in a layer as wide as the stream or
+# narrower, and in a wider one.
+COUPLED_ROWS, COUPLED_WIDE_ROWS = 1024, 256
+_TOKENS_AT_ONCE = 64
+_STAGE = "Weighing the layers"
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    saliency: list[Tensor]  # For each batch, the size of each token's gradient at the output.
+    output_gram: Tensor  # As calibrated_quant takes it.
+
+
+def coupled_rows(rows: int, stream_width: int) -> int:
+    return min(rows, COUPLED_ROWS if rows <= stream_width else COUPLED_WIDE_ROWS)
+
+
+def _logit_gradients(logits: Tensor, generator: torch.Generator) -> Tensor:
+    gradients = torch.empty_like(logits)
+    for given, gradient in zip(
+        *(x.flatten(0, -2).split(_TOKENS_AT_ONCE) for x in (logits, gradients)), strict=True
+    ):
+        chances = given.float().softmax(-1)
+        sums = chances.cumsum(-1)
+        drawn = torch.rand(len(chances), 1, generator=generator).to(sums) * sums[:, -1:]
+        labels = torch.searchsorted(sums, drawn).clamp(max=chances.shape[1] - 1)
+        gradient.copy_(chances.scatter_(1, labels, chances.gather(1, labels) - 1))
+    return gradients
+
+
+def _stream_gradient(run: Run, last: BlockStructure, hidden: Tensor, seed: int) -> Tensor:
+    with torch.enable_grad():
+        run.reply(last.output_for(hidden.requires_grad_()))
+        logits = run.take_logits()
+    gradients = _logit_gradients(logits.detach(), torch.Generator().manual_seed(seed))
+    return torch.autograd.grad(logits, hidden, gradients)[0]
+
+
+class _Collector:
+    """Sums up the gradients at the outputs of one block's layers."""
+
+    def __init__(self, structure: BlockStructure, stream_width: int) -> None:
+        self._regular, self._stream_width = structure.regular, stream_width
+        self._sizes: dict[Layer, list[Tensor]] = defaultdict(list)
+        self._squares: dict[Layer, dict[int, Tensor]] = defaultdict(dict)
+
+    def watch(self, layer: Layer, *inputs: Tensor) -> Tensor:
+        output = layer(*inputs)
+        if layer in self._regular and output.requires_grad:
+            output.register_hook(functools.partial(self._add, layer))
+        return output
+
+    def _add(self, layer: Layer, gradient: Tensor) -> None:
+        gradient = gradient.flatten(0, -2).nan_to_num(0, 0, 0)
+        sizes = tokens.sizes_of(gradient)
+        self._sizes[layer].append(sizes)
+        factors = tokens.taming(sizes)[:, None].to(gradient.dtype)
+        squares = self._squares[layer]
+        width = coupled_rows(gradient.shape[1], self._stream_width)
+        for index, run in enumerate(gradient.split(width, dim=1)):
+            squares[index] = quantd.gram(run * factors, squares.get(index))
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {}
+        for layer, squares in self._squares.items():
+            width = len(squares[0])
+            padded = (torch.nn.functional.pad(s, (0, width - len(s))) for s in squares.values())
+            tensors[f"{layer.name}:output_gram"] = torch.cat(list(padded))
+            tensors[f"{layer.name}:saliency"] = torch.cat(self._sizes[layer])
+        return tensors
+
+
+def _backward(
+    block: Part, structure: BlockStructure, calls: Sequence[Call], gradients: list[Tensor]
+) -> dict[str, Tensor]:
+    """Turns the gradients at the block's output into those at its input."""
+    collector = _Collector(structure, calls[0].hidden.shape[-1])
+    for index, call in enumerate(calls):
+        hidden = call.hidden.requires_grad_()
+        with torch.enable_grad(), block.intercepted(collector.watch):
+            output = hidden_of(block.run(call))
+        gradients[index] = torch.autograd.grad(output, hidden, gradients[index])[0]
+    return collector.tensors()
+
+
+def measure(
+    model: Model, structure: Structure, batches: Sequence[Tensor], work: Work, progress: Progress
+) -> None:
+    """Leaves a file for each block in `work`, and goes on from where an earlier run stopped."""
+    order = list(structure.blocks)
+    runs = [Run(model, batch) for batch in batches]
+    # The last place in `order` whose block has no gradient at its input yet.
+    start = (first if (first := work.latest("gradients", min)) is not None else len(order)) - 1
+    is_fresh = start == len(order) - 1
+    nothing = torch.empty(0)
+    calls = []
+    streams = [run.call.hidden for run in runs]
+    work.save_streams("inputs", 0, streams)
+    for at, index in enumerate(order):
+        calls.append([run.call.with_hidden(nothing) for run in runs])
+        if not is_fresh or work.has("inputs", at + 1):
+            streams = work.load_streams("inputs", at + 1, model.device) if is_fresh else streams
+            progress.skip(FORWARD_COST)
+        else:
+            with model.loaded(index) as block:
+                streams = [hidden_of(block.run(run.call)) for run in runs]
+            work.save_streams("inputs", at + 1, streams)
+            progress.advance(_STAGE, FORWARD_COST)
+        if at + 1 < len(order):
+            for run, hidden in zip(runs, streams, strict=True):
+                run.reply(structure.blocks[index].output_for(hidden))
+    if is_fresh:
+        last = structure.blocks[order[-1]]
+        gradients = [_stream_gradient(run, last, streams[i], i) for i, run in enumerate(runs)]
+    else:
+        gradients = work.load_streams("gradients", start + 1, model.device)
+    del runs, streams
+    progress.skip(BACKWARD_COST * (len(order) - 1 - start))
+    for at in range(start, -1, -1):
+        inputs = work.load_streams("inputs", at, model.device)
+        given = [call.with_hidden(x) for call, x in zip(calls[at], inputs, strict=True)]
+        with model.loaded(order[at]) as block:
+            found = _backward(block, structure.blocks[order[at]], given, gradients)
+        work.save("sensitivity", at, found)
+        work.save_streams("gradients", at, gradients)
+        work.remove("gradients", at + 1)
+        work.remove("inputs", at + 1)
+        progress.advance(_STAGE, BACKWARD_COST)
+    work.remove("inputs", 0)
+
+
+def load(
+    work: Work, at: int, block: Part, batches: Sequence[Tensor], device: torch.device
+) -> dict[Layer, Sensitivity]:
+    tensors = work.load("sensitivity", at, device)
+    counts = [batch.numel() for batch in batches]
+    return {
+        layer: Sensitivity(list(sizes.split(counts)), tensors[f"{layer.name}:output_gram"])
+        for layer in block.layers
+        if (sizes := tensors.get(f"{layer.name}:saliency")) is not None
+        and len(sizes) == sum(counts)
+    }
