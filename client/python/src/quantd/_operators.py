@@ -7,6 +7,8 @@ from quantd._calls import Array, DType, Quantized
 
 __all__ = [
     "amax",
+    "calibrated_quant",
+    "cross",
     "dequantize",
     "dtype_cast",
     "dtype_cast_backward",
@@ -15,6 +17,7 @@ __all__ = [
     "dynamic_mx_quant",
     "dynamic_quant",
     "flat_quant",
+    "gram",
     "quantize",
     "run",
     "trans_quant_param",
@@ -22,6 +25,7 @@ __all__ = [
 
 OUTPUT_COUNTS = {
     "amax": 1,
+    "calibrated_quant": 3,
     "dequantize": 1,
     "dtype_cast": 1,
     "dtype_cast_backward": 1,
@@ -30,6 +34,8 @@ OUTPUT_COUNTS = {
     "dynamic_mx_quant": 2,
     "dynamic_quant": 2,
     "flat_quant": 2,
+    "gram": 1,
+    "cross": 1,
     "quantize": 1,
     "trans_quant_param": 1,
 }
@@ -52,6 +58,90 @@ class Operators:
             y: a float32 scalar: NaN if x has one, and 0 if x is empty.
         """
         return self.run("amax", {"x": x})[0]
+
+    def calibrated_quant(
+        self,
+        x: Array,
+        gram: Array = None,
+        cross: Array = None,
+        input_cross: Array = None,
+        output_gram: Array = None,
+        *,
+        dtype: DType = None,
+        scale_dtype: DType = None,
+        scale_floor: float | None = None,
+        row_block_size: int | None = None,
+        col_block_size: int | None = None,
+        dst_type_max: float | None = None,
+        global_scale: float | None = None,
+        zero_points: bool | None = None,
+        negative_scales: bool | None = None,
+        candidates: int | None = None,
+        tokens: int | None = None,
+        damping: float | None = None,
+        cross_damping: float | None = None,
+        output_damping: float | None = None,
+    ) -> tuple[Array, ...]:
+        """Searches the scales and codes of a weight [N, K] for the least error in its layer's output.
+
+        Args:
+            x: the tensor to quantize.
+            gram: of the layer's inputs, [K, K]; without it, all columns count alike.
+            cross: of those inputs with the outputs that are wanted, [N, K].
+            input_cross: in place of cross: of those inputs with the float model's, [K, K].
+            output_gram: of the gradients at the output, [N, B]: for each run of B rows, its square
+                on the diagonal.
+            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2,
+                float4_e2m1, float4_e1m2. By default int8.
+            scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
+                float16, bfloat16, float8_e4m3fn, float8_e8m0. By default float32.
+            scale_floor: the least that a scale may be. By default 0.0.
+            row_block_size: the rows in a block; 1 if left out.
+            col_block_size: the columns in a block; 128 if left out, and for MX 32.
+            dst_type_max: what the largest magnitude is scaled to; 0 means the dtype's largest
+                value. By default 0.0.
+            global_scale: a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4.
+                By default 1.0.
+            zero_points: whether each block gets a zero point. By default False.
+            negative_scales: whether a scale may be negative. By default False.
+            candidates: how many scales are tried; 1 takes the dynamic operators' own. By default
+                64.
+            tokens: how many gram has seen; with fewer, it is trusted less.
+            damping: is added to gram's diagonal, times its mean. By default 0.02.
+            cross_damping: the same, while x is fitted to a cross matrix. By default 0.25.
+            output_damping: is added to output_gram's diagonal, times itself. By default 1.0.
+
+        Returns:
+            y: the codes, in x's shape.
+            scale: one for each block; float8_e8m0 ones are shaped as for MX.
+            zero_point: with zero_points: the code that stands for 0, as int8.
+        """
+        return tuple(
+            self.run(
+                "calibrated_quant",
+                {
+                    "x": x,
+                    "gram": gram,
+                    "cross": cross,
+                    "input_cross": input_cross,
+                    "output_gram": output_gram,
+                },
+                dtype=dtype,
+                scale_dtype=scale_dtype,
+                scale_floor=scale_floor,
+                row_block_size=row_block_size,
+                col_block_size=col_block_size,
+                dst_type_max=dst_type_max,
+                global_scale=global_scale,
+                zero_points=zero_points,
+                negative_scales=negative_scales,
+                candidates=candidates,
+                tokens=tokens,
+                damping=damping,
+                cross_damping=cross_damping,
+                output_damping=output_damping,
+            )
+        )
 
     def dequantize(
         self,
@@ -327,6 +417,31 @@ class Operators:
             )
         )
 
+    def gram(self, x: Array, total: Array = None) -> Array:
+        """Sums the product of each token with itself, for calibrated_quant.
+
+        Args:
+            x: a layer's inputs, [..., K].
+            total: the sum so far.
+
+        Returns:
+            y: total + transpose(x) @ x, as float32 [K, K].
+        """
+        return self.run("gram", {"x": x, "total": total})[0]
+
+    def cross(self, x: Array, wanted: Array, total: Array = None) -> Array:
+        """Sums the product of each token with what is wanted of it, for calibrated_quant.
+
+        Args:
+            x: a layer's inputs, [..., K].
+            wanted: a row for each token, [..., N].
+            total: the sum so far.
+
+        Returns:
+            y: total + transpose(wanted) @ x, as float32 [N, K].
+        """
+        return self.run("cross", {"x": x, "wanted": wanted, "total": total})[0]
+
     def quantize(
         self,
         x: Array,
@@ -390,6 +505,8 @@ class Operators:
 
 _here = Operators()
 amax = _here.amax
+calibrated_quant = _here.calibrated_quant
+cross = _here.cross
 dequantize = _here.dequantize
 dtype_cast = _here.dtype_cast
 dtype_cast_backward = _here.dtype_cast_backward
@@ -398,6 +515,7 @@ dynamic_block_quant = _here.dynamic_block_quant
 dynamic_mx_quant = _here.dynamic_mx_quant
 dynamic_quant = _here.dynamic_quant
 flat_quant = _here.flat_quant
+gram = _here.gram
 quantize = _here.quantize
 run = _here.run
 trans_quant_param = _here.trans_quant_param

@@ -81,7 +81,8 @@ def _register(op: str) -> None:
     if len(declarations) > len(_INPUTS[op]):
         declarations.insert(len(_INPUTS[op]), "*")
     count = _operators.OUTPUT_COUNTS[op]
-    returns = "Tensor" if count == 1 else f"({', '.join(count * ['Tensor'])})"
+    # A third output may depend on an attribute.
+    returns = {1: "Tensor", 2: "(Tensor, Tensor)"}.get(count, "Tensor[]")
     _LIBRARY.define(f"{op}({', '.join(declarations)}) -> {returns}")
     _LIBRARY.impl(op, functools.partial(_compute, op), "CompositeExplicitAutograd")
     torch.library.register_fake(f"quantd::{op}", functools.partial(_fake, op), lib=_LIBRARY)
