@@ -30,8 +30,8 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // Enqueues a launch of at least one unit, and waits for nothing. Returns kUnimplemented, with
-  // nothing enqueued, for one that the device does not claim.
+  // Enqueues a launch of at least one unit, and waits for nothing unless it is long. Returns
+  // kUnimplemented, with nothing enqueued, for one that the device does not claim.
   virtual absl::Status Enqueue(const Launch& launch, const StreamOperands& operands) = 0;
 };
 

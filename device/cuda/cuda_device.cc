@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/log.h"
@@ -13,6 +14,7 @@
 #include "base/status_macros.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/lane.h"
+#include "device/cuda/long_lane.h"
 #include "device/cuda/routing.h"
 #include "device/run_in_parts.h"
 #include "device/worker_pool.h"
@@ -27,12 +29,13 @@ constexpr int64_t kStagingSlack = 4 * kKiB;
 class CudaDevice final : public Device {
  public:
   CudaDevice(DeviceInfo info, int64_t total_bytes, int64_t part_bytes, std::unique_ptr<Gpu> gpu,
-             std::vector<std::unique_ptr<Lane>> lanes)
+             std::vector<std::unique_ptr<Lane>> lanes, std::unique_ptr<Lane> long_lane)
       : info_(std::move(info)),
         total_bytes_(total_bytes),
         part_bytes_(part_bytes),
         gpu_(std::move(gpu)),
         lanes_(std::move(lanes)),
+        long_lane_(*gpu_, std::move(long_lane)),
         workers_(static_cast<int>(lanes_.size())) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -45,6 +48,7 @@ class CudaDevice final : public Device {
   absl::Status Reset() override {
     QUANTD_RETURN_IF_ERROR(gpu_->Select());
     for (const auto& lane : lanes_) QUANTD_RETURN_IF_ERROR(lane->Wait());
+    QUANTD_RETURN_IF_ERROR(long_lane_.Wait());
     const std::lock_guard lock(mutex_);
     fault_ = absl::OkStatus();
     return absl::OkStatus();
@@ -56,19 +60,32 @@ class CudaDevice final : public Device {
     RunInParts(
         workers_, partition, std::move(slab), part_bytes_,
         [this, run](const Slab& part, int worker) {
-          // Spares the queued parts a timeout each.
-          QUANTD_RETURN_IF_ERROR(fault());
-          absl::Status status = run(*lanes_[worker], part);
-          if (!status.ok() && !absl::IsResourceExhausted(status)) {
-            const std::lock_guard lock(mutex_);
-            fault_.Update(status);
-          }
-          return status;
+          return UnlessFaulted([&] { return run(*lanes_[worker], part); });
+        },
+        std::move(done));
+  }
+
+  void SubmitLong(const Launch& launch, Slab slab, Kernel::Done done) {
+    RunInParts(
+        long_worker_, launch.partition, std::move(slab), part_bytes_,
+        [this, &launch](const Slab& whole, int /*worker*/) {
+          return UnlessFaulted([&] { return long_lane_.Run(launch, whole); });
         },
         std::move(done));
   }
 
  private:
+  // Spares the queued parts a timeout each.
+  absl::Status UnlessFaulted(absl::FunctionRef<absl::Status()> run) {
+    QUANTD_RETURN_IF_ERROR(fault());
+    absl::Status status = run();
+    if (IsFault(status)) {
+      const std::lock_guard lock(mutex_);
+      fault_.Update(status);
+    }
+    return status;
+  }
+
   absl::Status fault() {
     const std::lock_guard lock(mutex_);
     return fault_;
@@ -79,9 +96,12 @@ class CudaDevice final : public Device {
   const int64_t part_bytes_;
   const std::unique_ptr<Gpu> gpu_;
   const std::vector<std::unique_ptr<Lane>> lanes_;  // One for each worker.
+  LongLane long_lane_;
   std::mutex mutex_;
   absl::Status fault_;
-  WorkerPool workers_;  // Last, so that its tasks end before the rest goes.
+  // Last, so that their tasks end before the rest goes.
+  WorkerPool workers_;
+  WorkerPool long_worker_{1};
 };
 
 class CudaKernel final : public Kernel {
@@ -90,6 +110,8 @@ class CudaKernel final : public Kernel {
       : device_(device), launch_(std::move(launch)) {}
 
   void Submit(Slab slab, Done done) override {
+    if (Calibrations::Has(launch_->computation))
+      return device_.SubmitLong(*launch_, std::move(slab), std::move(done));
     device_.Submit(
         launch_->partition, std::move(slab),
         [this](Lane& lane, const Slab& part) -> absl::Status {
@@ -141,12 +163,15 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOption
   std::vector<std::unique_ptr<Lane>> lanes(LaneCount(options));
   // Results leave in order, so as many again are finished and wait for an earlier one.
   info.slabs_to_fill = 2 * std::ssize(lanes);
+  const auto open_lane = [&] {
+    return Lane::Open(*gpu, options.part_bytes + kStagingSlack, options.timeout);
+  };
   for (auto& lane : lanes) {
-    QUANTD_ASSIGN_OR_RETURN(lane,
-                            Lane::Open(*gpu, options.part_bytes + kStagingSlack, options.timeout));
+    QUANTD_ASSIGN_OR_RETURN(lane, open_lane());
   }
+  QUANTD_ASSIGN_OR_RETURN(std::unique_ptr<Lane> long_lane, open_lane());
   return std::make_unique<CudaDevice>(std::move(info), chip.totalGlobalMem, options.part_bytes,
-                                      std::move(gpu), std::move(lanes));
+                                      std::move(gpu), std::move(lanes), std::move(long_lane));
 }
 
 }  // namespace

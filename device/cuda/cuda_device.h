@@ -14,7 +14,7 @@ struct CudaOptions {
   int lanes = 0;
   // A slab is cut into parts of about this size, which the lanes take.
   int64_t part_bytes = kMiB;
-  // A GPU that takes longer over one part counts as hung.
+  // A GPU that takes longer over one part counts as hung. A calibration gets more by its size.
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
 };
 

@@ -1,10 +1,14 @@
 #include "device/cuda/cuda_stream.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "device/cuda/calibrator.h"
 #include "device/cuda/enqueue.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/kernels.h"
@@ -33,6 +37,24 @@ absl::Status CheckCurrentGpu() {
       absl::StrFormat("the GPU is older than sm_%d0", kOldestComputeCapability));
 }
 
+// Lends out calibrators, which take long to make. They last until the process ends.
+class IdleCalibrators {
+ public:
+  static std::shared_ptr<Calibrator> Borrow(int ordinal) {
+    static auto* const self = new IdleCalibrators;
+    const std::lock_guard lock(self->mutex_);
+    auto idle = self->by_gpu_.extract(ordinal);
+    return {idle ? idle.mapped() : new Calibrator, [ordinal](Calibrator* calibrator) {
+              const std::lock_guard returning(self->mutex_);
+              self->by_gpu_.emplace(ordinal, calibrator);
+            }};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<int, Calibrator*> by_gpu_;
+};
+
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(CudaStreamOptions options)
@@ -41,6 +63,7 @@ class CudaStream final : public Stream {
   absl::Status Enqueue(const Launch& launch, const StreamOperands& operands) override {
     QUANTD_RETURN_IF_ERROR(Claim(launch));
     QUANTD_RETURN_IF_ERROR(CheckCurrentGpu());
+    if (Calibrations::Has(launch.computation)) return Calibrate(launch, operands);
     return Check(EnqueueSlabs(launch, operands), "launching a kernel");
   }
 
@@ -51,6 +74,21 @@ class CudaStream final : public Stream {
 
   cudaError_t Copy(void* to, const void* from, int64_t bytes) const {
     return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_);
+  }
+
+  absl::Status Calibrate(const Launch& launch, const StreamOperands& operands) const {
+    std::vector<const uint8_t*> inputs;
+    for (const void* input : operands.inputs) inputs.push_back(static_cast<const uint8_t*>(input));
+    std::vector<uint8_t*> outputs;
+    for (void* output : operands.outputs) outputs.push_back(static_cast<uint8_t*>(output));
+    // The caller's earlier work may take any time, so the wait has no limit.
+    const Queue queue = {stream_, [this](int64_t bytes) { return Allocate(bytes); },
+                         [this](double /*multiply_adds*/) {
+                           return Check(cudaStreamSynchronize(stream_), "calibrating");
+                         }};
+    int ordinal = 0;
+    QUANTD_RETURN_IF_ERROR(Check(cudaGetDevice(&ordinal), "finding the GPU"));
+    return IdleCalibrators::Borrow(ordinal)->Enqueue(launch, {inputs, outputs}, queue).status();
   }
 
   cudaError_t EnqueueSlabs(const Launch& launch, const StreamOperands& operands) const {

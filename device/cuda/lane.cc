@@ -4,7 +4,7 @@
 #include <cstring>
 #include <thread>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/math.h"
 #include "base/status_macros.h"
 #include "device/cuda/routing.h"
@@ -121,15 +121,22 @@ absl::Status Lane::Run(const Launch& launch, const DeviceArrays& residents, cons
   return Receive(target, outputs, slab.outputs);
 }
 
-absl::Status Lane::Wait() const {
+absl::Status Lane::Download(const uint8_t* from, const Buffer& to) {
+  QUANTD_RETURN_IF_ERROR(MakeReady());
+  const absl::Span<const Buffer> arrays(&to, 1);
+  return Receive(from, Layout(arrays), arrays);
+}
+
+absl::Status Lane::Wait(std::chrono::duration<double> allowance) const {
+  const std::chrono::duration<double, std::milli> limit = timeout_ + allowance;
   const Clock::time_point start = Clock::now();
   while (true) {
     const cudaError_t state = cudaStreamQuery(stream_);
     if (state != cudaErrorNotReady) return Check(state, "running a slab");
     const Clock::duration waited = Clock::now() - start;
-    if (waited > timeout_) {
+    if (waited > limit) {
       return absl::DeadlineExceededError(
-          absl::StrCat("the GPU did not finish within ", timeout_.count(), " ms"));
+          absl::StrFormat("the GPU did not finish within %.0f ms", limit.count()));
     }
     if (waited < kSpinTime) {
       std::this_thread::yield();

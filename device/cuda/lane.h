@@ -37,8 +37,13 @@ class Lane {
 
   absl::Status Run(const Launch& launch, const DeviceArrays& residents, const Slab& slab);
 
-  // Waits until the stream is idle, or the timeout has passed. Thread-safe.
-  absl::Status Wait() const;
+  // `from` must have room to end on a multiple of the GPU's cache line.
+  absl::Status Download(const uint8_t* from, const Buffer& to);
+
+  // Waits until the stream is idle, or the timeout and `allowance` have passed. Thread-safe.
+  absl::Status Wait(std::chrono::duration<double> allowance = {}) const;
+
+  cudaStream_t stream() const { return stream_; }
 
  private:
   class Layout;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "device/cuda/calibrator.h"
 #include "device/cuda/kernels.h"
 #include "device/device.h"
 
@@ -102,6 +103,7 @@ bool TouchesLongRuns(const auto& with_given_scales) {
 }  // namespace
 
 absl::Status Claim(const Launch& launch) {
+  if (Calibrations::Has(launch.computation)) return ClaimCalibration(launch);
   if (!Computations::Has(launch.computation)) return NoKernelFor(launch.computation);
   const Partition& partition = launch.partition;
   const int64_t unit_bytes = std::max(partition.unit_input_bytes(), partition.unit_output_bytes());

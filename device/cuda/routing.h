@@ -9,11 +9,11 @@
 
 namespace quantd::cuda {
 
-// What the GPU has kernels for.
+// What the GPU computes slab by slab. calibrator.h has the rest.
 using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
                                       BlockDequantize, ChannelDequantize>;
 
-// As Device::Claim. The rest is for launches that pass.
+// As Device::Claim. The rest is for launches of those that pass.
 absl::Status Claim(const Launch& launch);
 
 // Channel scales whose pattern is short, and does not line up with chunks, are written out for each

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "runtime/self_test/calibration.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/samples.h"
 #include "tensor/scalar_codec.h"
@@ -147,6 +148,8 @@ absl::Status JudgeFlatQuant(const FlatQuant& c, const std::vector<Elements>& got
 
 Finding Judge(Device& cpu, const Launch& launch, const Outputs& inputs, const Outputs& outputs,
               bool exact) {
+  if (SampledCalibrations::Has(launch.computation))
+    return JudgeCalibration(cpu, launch, inputs, outputs);
   const std::vector<DType> dtypes = SampledComputations::Visit(launch.computation, OutputDTypes());
   const Outputs cpu_outputs = RunLaunch(cpu, launch, inputs).value();
   Finding finding = {.elements = outputs[0].size() * 8 / BitsOf(dtypes[0])};

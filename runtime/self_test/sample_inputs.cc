@@ -4,6 +4,7 @@
 #include <limits>
 #include <random>
 
+#include "runtime/self_test/calibration.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/samples.h"
 
@@ -89,12 +90,14 @@ class InputMaker {
 }  // namespace
 
 std::vector<Buffer> SampleInputs(Device& cpu, const Launch& launch, uint32_t seed) {
+  if (SampledCalibrations::Has(launch.computation)) return CalibrationInputs(cpu, launch, seed);
   return SampledComputations::Visit(launch.computation, InputMaker(cpu, launch.partition, seed));
 }
 
 std::vector<Buffer> WithNaN(Device& cpu, const Launch& launch, const std::vector<Buffer>& inputs) {
-  // These are the launches with two outputs.
-  if (launch.partition.outputs.size() < 2) return {};
+  // These are the launches with two outputs. A calibration refuses a NaN.
+  if (launch.partition.outputs.size() < 2 || SampledCalibrations::Has(launch.computation))
+    return {};
   const DType dtype = SampledComputations::Visit(launch.computation, []<class C>(const C& c) {
     if constexpr (requires { c.x; }) return c.x;
     return DType::kFloat32;

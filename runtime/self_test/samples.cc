@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "runtime/self_test/calibration.h"
 #include "tensor/formats.h"
 
 namespace quantd {
@@ -10,11 +11,6 @@ namespace {
 constexpr int64_t kColumns = 64;
 constexpr int64_t kLongRow = 513 * kColumns;
 constexpr DType kFloatInputs[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
-
-template <class... Formats>
-std::vector<DType> DTypesOf(FormatList<Formats...>) {
-  return {Formats::kDType...};
-}
 
 class Sampler {
  public:
@@ -33,6 +29,7 @@ class Sampler {
     }
     AddConvert();
     AddPackScales();
+    samples_.append_range(CalibrationSamples(size));
   }
 
   std::vector<Computation> Take() && { return std::move(samples_); }

@@ -8,9 +8,15 @@
 
 namespace quantd {
 
-// What there are samples of. An accelerator serves nothing else, since it could not be tested.
+// What there are samples of, beside calibration.h's. An accelerator serves nothing else, since it
+// could not be tested.
 using SampledComputations = ComputationTable<Quantize, Convert, PackScales, FlatQuant,
                                              BlockQuantize, BlockDequantize, ChannelDequantize>;
+
+template <class... Formats>
+std::vector<DType> DTypesOf(FormatList<Formats...>) {
+  return {Formats::kDType...};
+}
 
 // Computations of every kind of launch, in the layouts that Ascend's kernels take and in others.
 // `size` multiplies their rows. Resident values are exact in every float input dtype.

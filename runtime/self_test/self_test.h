@@ -1,5 +1,6 @@
 // Proves a device against the CPU, on samples of every kind of launch that it claims. An exact
-// device must give the same bytes, FlatQuant aside; any other may differ only near rounding ties.
+// device must give the same bytes, FlatQuant and calibration aside; any other may differ only near
+// rounding ties.
 #pragma once
 
 #include <functional>

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "device/calibration.h"
 #include "gtest/gtest.h"
 #include "ops/registry.h"
 #include "runtime/self_test/run_launch.h"
@@ -40,9 +41,10 @@ void Distort(ScriptedDevice& device, const std::function<void(C&)>& change) {
                                                                             const Slab& slab) {
     Launch changed = launch;
     change(changed.computation.As<C>());
-    const Buffer x = Buffer::Allocate(static_cast<int64_t>(slab.inputs[0].size()));
-    CopyTo(slab.inputs[0], x.data());
-    const std::vector<Buffer> outputs = RunLaunch(*cpu, changed, {x}).value();
+    std::vector<Buffer> inputs;
+    for (const absl::Cord& input : slab.inputs)
+      CopyTo(input, inputs.emplace_back(Buffer::Allocate(std::ssize(input))).data());
+    const std::vector<Buffer> outputs = RunLaunch(*cpu, changed, inputs).value();
     for (size_t i = 0; i < outputs.size(); ++i)
       std::copy_n(outputs[i].data(), outputs[i].size(), slab.outputs[i].data());
   };
@@ -106,6 +108,20 @@ TEST(SelfTest, CatchesAnIgnoredAttributeAndTooManyMovedCodes) {
       Fails(test([](FlatQuant& c) { c.clip_ratio *= 1 - 0x1p-8F; }), kDataLoss, "codes differ"));
   EXPECT_TRUE(Fails(test([](FlatQuant& c) { c.clip_ratio = 1; }), kDataLoss, "of scale"));
   EXPECT_TRUE(Fails(test([](FlatQuant& c) { c.active_tokens = c.tokens; }), kDataLoss, "of scale"));
+}
+
+TEST(SelfTest, JudgesACalibrationByItsLoss) {
+  const auto test = [](const std::function<void(CalibratedQuantize&)>& change) {
+    const std::string kind = "calibrate to int4";
+    ScriptedDevice device("npu:0");
+    ClaimOnly(device, {kind});
+    Distort(device, change);
+    return AdmissionSelfTest(device)->at(kind).verdict;
+  };
+  EXPECT_TRUE(IsOk(test([](CalibratedQuantize& c) { c.damping *= 1.1F; })));
+  // So much damping leaves no feedback, and no correction.
+  EXPECT_TRUE(Fails(test([](CalibratedQuantize& c) { c.damping = 1e3; }), kDataLoss, "loss"));
+  EXPECT_TRUE(Fails(test([](CalibratedQuantize& c) { c.cross_damping = 1e3; }), kDataLoss, "loss"));
 }
 
 TEST(SelfTest, AKernelThatFaultsCostsOnlyItsKindAndAPassingFaultNothing) {

@@ -74,7 +74,19 @@ double MedianGpuSeconds(const std::function<void()>& enqueue) {
   return seconds;
 }
 
+// Squares on top of one another, each of which has a Cholesky factor.
+absl::Cord GramMatrices(const TensorSpec& spec) {
+  const int64_t side = spec.shape[1];
+  const Buffer bytes = Buffer::Allocate(spec.num_bytes());
+  for (int64_t i = 0; i < spec.num_elements(); ++i) {
+    const auto distance = static_cast<float>(std::abs(i / side % side - i % side));
+    reinterpret_cast<float*>(bytes.data())[i] = 1 / (1 + distance);
+  }
+  return bytes.Share();
+}
+
 absl::Cord Sample(const std::string& name, const TensorSpec& spec) {
+  if (name.ends_with("gram")) return GramMatrices(spec);
   Draw draw(1);
   const TensorSpec sample = {spec.dtype, {std::min(spec.num_elements(), kSampleElements)}};
   if (spec.dtype == DType::kFloat8E8M0) return RepeatCodes(sample, {120, 125, 127}).bytes;

@@ -23,7 +23,8 @@ class StandIn : public testing::Test {
  protected:
   void TearDown() override {
     RestoreGpus();
-    EXPECT_EQ(LiveObjects(), 0);
+    HideLibraries(false);
+    EXPECT_EQ(LiveObjects(), objects_before_);
   }
 
   absl::Status Matches(const OpCall& call, const absl::StatusOr<Tensors>& got) {
@@ -54,6 +55,8 @@ class StandIn : public testing::Test {
         Flat(5, 6, "float4_e2m1")};
   }
 
+  // Calibrating on a stream, as other tests do, keeps pinned memory until the process ends.
+  const int64_t objects_before_ = LiveObjects();
   Draw draw_{11};
   const std::unique_ptr<Device> cpu_ = MakeCpuDevice(1);
 };
@@ -87,6 +90,47 @@ TEST_F(StandIn, WhicheverCallFailsIsReportedAndTheGpuRecovers) {
       EXPECT_GE(failures, 3);
     }
   }
+}
+
+// Its Gram matrix is diagonal, so every device has the same factor.
+OpCall SmallCalibration(Draw& draw) {
+  return {"calibrated_quant",
+          {{"x", draw.Normal({kFloat16, {2, 4}})},
+           {"gram", Repeat({kFloat32, {4, 4}}, {1, 0, 0, 0, 0})}},
+          {{"dtype", "int4"}, {"col_block_size", int64_t{2}}, {"damping", 3.0}}};
+}
+
+TEST_F(StandIn, WhicheverCallOfACalibrationFailsIsReportedAndTheGpuRecovers) {
+  const OpCall call = SmallCalibration(draw_);
+  for (const cudaError_t error : {cudaErrorUnknown, cudaErrorMemoryAllocation}) {
+    int64_t skipped = 0;
+    for (bool has_failed = true; has_failed; ++skipped) {
+      SCOPED_TRACE(testing::Message() << "call " << skipped << ", " << error);
+      const auto gpu = OpenFirstGpu({.lanes = 1, .part_bytes = 1000}).value();
+      FailCall(skipped, error);
+      const absl::StatusOr<Tensors> got = RunOp(*gpu, call);
+      has_failed = !CancelFailure();
+      if (has_failed && error == cudaErrorUnknown) {
+        ASSERT_TRUE(absl::IsUnavailable(got.status())) << got.status();
+        ASSERT_EQ(gpu->Reset(), absl::OkStatus());
+      } else if (!absl::IsUnavailable(got.status())) {
+        ASSERT_EQ(Matches(call, got), absl::OkStatus());
+      }
+      ASSERT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
+    }
+    EXPECT_GT(skipped, 50);
+  }
+}
+
+TEST_F(StandIn, WithoutTheLibrariesTheCpuCalibrates) {
+  HideLibraries(true);
+  Devices devices = OpenCudaDevices({.lanes = 1}).value();
+  devices.push_back(MakeCpuDevice(1));
+  Engine engine(std::move(devices));
+  const OpCall call = SmallCalibration(draw_);
+  EXPECT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
+  EXPECT_TRUE(Fails(RunOp(engine, call, {}, "cuda"), absl::StatusCode::kFailedPrecondition,
+                    "cuBLAS is hidden"));
 }
 
 TEST_F(StandIn, WhicheverCallFailsOpeningGivesTheReasonOrTheOtherGpu) {
@@ -133,6 +177,7 @@ TEST_F(StandIn, EachGpuRunsEveryRoute) {
   ASSERT_EQ(gpus.size(), 2);
   Calls calls = CallsOfEachRoute();
   calls.push_back(Flat(112, 128, "int4"));  // Each GPU must be asked for so much shared memory.
+  calls.push_back(SmallCalibration(draw_));
   for (const OpCall& call : calls) {
     for (const auto& gpu : gpus) EXPECT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
   }

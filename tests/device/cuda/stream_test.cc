@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/cuda/cuda_stream.h"
+#include "device/cuda/libraries.h"
 #include "gtest/gtest.h"
 #include "runtime/in_place.h"
 #include "tests/conformance/cases.h"
@@ -124,6 +125,36 @@ TEST(OnStream, ReturnsWhileEarlierWorkHoldsTheStream) {
 TEST(OnStream, ChecksTheValuesThatTheHostHas) {
   EXPECT_EQ(CallOnStream(QuantizeWith(NAN), {.on_host = "scales"}).Enqueue(),
             absl::InvalidArgumentError("quantize: scales[0] is nan; give finite values"));
+}
+
+TEST(OnStream, CalibratesToThePoolsBytesAtAnyAlignment) {
+  if (const absl::Status found = cuda::FindLibraries().status(); !found.ok())
+    GTEST_SKIP() << found.message();
+  Draw draw(41);
+  const auto gpu = OpenFirstGpu({.lanes = 1}).value();
+  const auto random = [&](const Shape& shape) { return draw.Normal({DType::kFloat32, shape}); };
+  const Tensor tokens = draw.Normal({DType::kBFloat16, {200, 96}});
+  const OpCall gram = {"gram", {{"x", tokens}}};
+  const OpCall rows = {"gram", {{"x", random({40, 10})}}};
+  const OpCall cross = {"cross",
+                        {{"x", tokens},
+                         {"wanted", draw.Normal({DType::kBFloat16, {200, 10}})},
+                         {"total", random({10, 96})}}};
+  const auto result = [&](const OpCall& call) { return RunOp(*gpu, call).value(); };
+  const OpCall solve = {
+      "calibrated_quant",
+      {{"x", random({10, 96})},
+       {"gram", result(gram).at("y")},
+       {"cross", result(cross).at("y")},
+       {"output_gram", result(rows).at("y")}},
+      {{"dtype", "int4"}, {"col_block_size", int64_t{32}}, {"zero_points", true}}};
+  for (const OpCall& call : {gram, rows, cross, solve}) {
+    for (const int64_t skipped : {0, 1}) {
+      CallOnStream on_stream(call, {skipped});
+      ASSERT_EQ(on_stream.Enqueue(), absl::OkStatus()) << Describe(call);
+      EXPECT_EQ(MatchBytes(call, result(call), on_stream.Download()), absl::OkStatus());
+    }
+  }
 }
 
 TEST(OnStream, DeclinesWhatHasNoKernel) {

@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <functional>
 
 namespace quantd::cuda_stand_in {
 
@@ -21,6 +22,12 @@ void LoseGpu(int ordinal, int launches);
 void SetComputeCapability(int ordinal, int major, int minor);
 // Undoes both.
 void RestoreGpus();
+
+// Makes it seem that cuBLAS and cuSOLVER are not installed.
+void HideLibraries(bool hidden);
+
+// Runs `work` in the order of a stream of the current GPU, as those libraries do.
+cudaError_t EnqueueWork(cudaStream_t stream, std::function<void()> work);
 
 // The streams, pools and allocations that are left once all work has run.
 int64_t LiveObjects();

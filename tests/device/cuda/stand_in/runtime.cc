@@ -154,6 +154,14 @@ void RestoreGpus() {
   }
 }
 
+cudaError_t EnqueueWork(cudaStream_t stream, std::function<void()> work) {
+  return Call(*current, [&] {
+    if (&GpuOf(stream) != current) return cudaErrorInvalidResourceHandle;
+    Push(stream, std::move(work));
+    return cudaSuccess;
+  });
+}
+
 int64_t LiveObjects() {
   AwaitAllGpus();
   const std::lock_guard lock(mutex);
@@ -276,11 +284,27 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   });
 }
 
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return Call(GpuOf(stream), [&] { GpuOf(stream).queue.Await(stream, std::chrono::hours(1)); });
+}
+
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* argument) {
   return Call(GpuOf(stream), [&] { Push(stream, [=] { function(argument); }); });
 }
 
 // ---- Memory
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  return Call(*current, [&] {
+    const std::lock_guard lock(mutex);
+    const auto found = allocations.lower_bound(address);
+    if (found == allocations.end() || !found->second.memory->Holds(address, 1)) {
+      attributes->type = cudaMemoryTypeUnregistered;
+    } else {
+      attributes->type = found->second.gpu == nullptr ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    }
+  });
+}
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return Call(*current, [&] {

@@ -1,0 +1,261 @@
+// Where scales are searched, each thread tries one candidate, as each lane of a vector does on the
+// CPU. Both add in the same order, so only the libraries' results tell the devices apart.
+#include <algorithm>
+
+#include "device/cuda/ptx.cuh"
+#include "device/cuda/solver_kernels.h"
+#include "device/solver/scalar_rounding.h"
+
+namespace quantd::cuda {
+namespace {
+
+using scalar::Candidate;
+using solver::kCandidatesAtOnce;
+using solver::kWidestPanel;
+
+constexpr uint32_t kElementThreads = 128;
+// So many rows of one block are searched at once.
+constexpr int kMostSearchedRows = 8;
+// Beyond this, a thread block takes several tasks.
+constexpr int64_t kMostBlocks = 1 << 16;
+
+template <class... Parameters, class... Arguments>
+cudaError_t EnqueueTasks(void (*kernel)(int64_t tasks, Parameters...), int64_t tasks,
+                         uint32_t threads, size_t shared_bytes, cudaStream_t stream,
+                         const Arguments&... arguments) {
+  return Enqueue(kernel, std::min(tasks, kMostBlocks) * threads, threads, shared_bytes, stream,
+                 tasks, arguments...);
+}
+
+// A task is a run of elements in one row.
+template <class Step>
+__global__ void EachElementKernel(int64_t tasks, int64_t columns, const Step step) {
+  const int64_t runs = CeilDiv(columns, kElementThreads);
+  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    const int64_t column = task % runs * kElementThreads + threadIdx.x;
+    if (column < columns) step(task / runs, column);
+  }
+}
+
+template <class Step>
+cudaError_t EnqueueEachElement(int64_t rows, int64_t columns, const Step& step,
+                               cudaStream_t stream) {
+  return EnqueueTasks(EachElementKernel<Step>, rows * CeilDiv(columns, kElementThreads),
+                      kElementThreads, 0, stream, columns, step);
+}
+
+// How far some weights reach above zero, and below it.
+struct Reach {
+  QUANTD_DEVICE_FN void Include(float weight) {
+    height = scalar::Max(height, weight);
+    depth = scalar::Max(depth, -weight);
+  }
+
+  float height;
+  float depth;
+};
+
+template <class Format>
+QUANTD_DEVICE_FN Candidate CandidateAt(const solver::Scales& scales, Reach reach, int index) {
+  return scalar::CandidateFor<Format>(scales, reach.height, reach.depth,
+                                      scales.height_factors[index], scales.depth_factors[index]);
+}
+
+// Follows the earliest candidate with the least loss so far.
+class Contest {
+ public:
+  // Returns which of the next candidates is the best from now on, or -1.
+  QUANTD_DEVICE_FN int Offer(const float* losses) {
+    int winner = -1;
+    for (int i = 0; i < kCandidatesAtOnce; ++i) {
+      if (has_begun_ && !(losses[i] < least_)) continue;
+      has_begun_ = true;
+      least_ = losses[i];
+      winner = i;
+    }
+    return winner;
+  }
+
+ private:
+  bool has_begun_ = false;
+  float least_ = 0;
+};
+
+// ---- Searching a block's scale. A task is a block, and a team of threads takes each row.
+
+struct SearchRoom {
+  Reach reaches[kMostSearchedRows * kCandidatesAtOnce];
+  float row_losses[kMostSearchedRows][kCandidatesAtOnce];
+  float losses[kCandidatesAtOnce];
+};
+
+QUANTD_DEVICE_FN int TeamCount() { return blockDim.x / kCandidatesAtOnce; }
+QUANTD_DEVICE_FN int OwnTeam() { return threadIdx.x / kCandidatesAtOnce; }
+QUANTD_DEVICE_FN int OwnCandidate() { return threadIdx.x % kCandidatesAtOnce; }
+
+QUANTD_DEVICE_FN Reach ReachOf(const solver::Matrix& block, SearchRoom& room) {
+  Reach reach = {};
+  for (int64_t row = OwnTeam(); row < block.rows; row += TeamCount()) {
+    for (int64_t column = OwnCandidate(); column < block.columns; column += kCandidatesAtOnce)
+      reach.Include(block.Row(row)[column]);
+  }
+  room.reaches[threadIdx.x] = reach;
+  __syncthreads();
+  for (uint32_t thread = 0; thread < blockDim.x; ++thread) {
+    reach.Include(room.reaches[thread].height);
+    reach.Include(-room.reaches[thread].depth);
+  }
+  return reach;
+}
+
+// Leaves each candidate's loss in `room`.
+template <class Format>
+QUANTD_DEVICE_FN void SumLosses(const Candidate& candidate, const solver::Matrix& block,
+                                const float* importance, SearchRoom& room) {
+  float loss = 0;
+  for (int64_t top = 0; top < block.rows; top += TeamCount()) {
+    const int64_t row = top + OwnTeam();
+    room.row_losses[OwnTeam()][OwnCandidate()] =
+        row < block.rows
+            ? scalar::LossOfNearest<Format>(candidate, block.Row(row), importance, block.columns)
+            : 0;
+    __syncthreads();
+    for (int team = 0; team < TeamCount(); ++team) loss += room.row_losses[team][OwnCandidate()];
+    if (OwnTeam() == 0) room.losses[OwnCandidate()] = loss;
+    __syncthreads();
+  }
+}
+
+template <class Format>
+__global__ __launch_bounds__(kMostSearchedRows* kCandidatesAtOnce) void SearchKernel(
+    int64_t tasks, const solver::ScaleSearch search) {
+  SearchRoom& room = *reinterpret_cast<SearchRoom*>(SharedMemory());
+  const solver::Scales& scales = search.scales;
+  const solver::Matrix& weights = search.weights;
+  const int64_t across = CeilDiv(weights.columns, scales.block_columns);
+  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    const int64_t top = task / across * scales.block_rows;
+    const int64_t left = task % across * scales.block_columns;
+    const solver::Matrix block = {
+        weights.Row(top) + left, scalar::Min(scales.block_rows, weights.rows - top),
+        scalar::Min(scales.block_columns, weights.columns - left), weights.stride};
+    const Reach reach = ReachOf(block, room);
+    Contest contest;
+    int best = 0;
+    for (int first = 0; first < scales.candidates; first += kCandidatesAtOnce) {
+      SumLosses<Format>(CandidateAt<Format>(scales, reach, first + OwnCandidate()), block,
+                        search.importance + left, room);
+      if (const int winner = contest.Offer(room.losses); winner >= 0) best = first + winner;
+    }
+    if (threadIdx.x != 0) continue;
+    const Candidate chosen = CandidateAt<Format>(scales, reach, best);
+    scales.Store(scales.IndexOf(top, task % across), chosen.code, chosen.zero_point);
+  }
+}
+
+// ---- Rounding a panel. A task is a run of coupled rows.
+
+struct PanelRoom {
+  float errors[kWidestPanel * kCandidatesAtOnce];
+  float targets[kWidestPanel];
+  float values[kWidestPanel];  // Under the best candidate so far.
+  float losses[kCandidatesAtOnce];
+};
+
+// What a weight should come to, after the errors of the panels and the rows that were rounded
+// before. Its row is coupled with those from `top` up to `bottom`.
+QUANTD_DEVICE_FN float TargetOf(const solver::PanelRounding& panel, int64_t top, int64_t bottom,
+                                int64_t row, int column) {
+  float shift = panel.shifts.Row(row)[column];
+  if (row + 1 < bottom) {
+    const float* const feedback = panel.row_factors.Row(row);
+    float sum = 0;
+#pragma unroll 8
+    for (int64_t done = row + 1; done < bottom; ++done)
+      sum = scalar::MulAdd(panel.shifts.Row(done)[column], feedback[done - top], sum);
+    shift += sum / feedback[row - top];
+  }
+  return shift + panel.weights.Row(row)[column];
+}
+
+// A column stays with one thread, so only the targets and the errors pass between threads.
+template <class Format>
+QUANTD_DEVICE_FN void RoundRow(const solver::PanelRounding& panel, int64_t row, PanelRoom& room) {
+  const solver::Scales& scales = panel.scales;
+  const auto width = static_cast<int>(panel.weights.columns);
+  const int64_t index = scales.IndexOf(panel.rows[row], panel.block);
+  Reach reach = {};
+  for (int column = 0; column < width; ++column) reach.Include(room.targets[column]);
+  const auto candidate_at = [&](int i) {
+    return panel.chooses_scales ? CandidateAt<Format>(scales, reach, i)
+                                : scalar::StoredCandidate(scales, index);
+  };
+
+  Contest contest;
+  int best = 0;
+  const int count = panel.chooses_scales ? scales.candidates : 1;
+  for (int first = 0; first < count; first += kCandidatesAtOnce) {
+    const Candidate own = candidate_at(first + OwnCandidate());
+    float loss = 0;
+    scalar::RoundWithFeedback<Format, 1, kCandidatesAtOnce>(
+        &own, room.targets, width, panel.column_factor, room.errors + OwnCandidate(), &loss);
+    room.losses[OwnCandidate()] = loss;
+    __syncthreads();
+    if (const int winner = contest.Offer(room.losses); winner >= 0) {
+      best = first + winner;
+      for (int i = OwnCandidate(); i < width; i += kCandidatesAtOnce)
+        room.values[i] = room.targets[i] - room.errors[i * kCandidatesAtOnce + winner];
+    }
+    __syncthreads();
+  }
+  const Candidate chosen = candidate_at(best);
+  if (panel.chooses_scales && threadIdx.x == 0) scales.Store(index, chosen.code, chosen.zero_point);
+  for (int column = OwnCandidate(); column < width; column += kCandidatesAtOnce)
+    scalar::Settle<Format>(panel, row, column, chosen, room.values[column]);
+}
+
+template <class Format>
+__global__ __launch_bounds__(kCandidatesAtOnce, 1) void PanelKernel(
+    int64_t tasks, const solver::PanelRounding panel) {
+  PanelRoom& room = *reinterpret_cast<PanelRoom*>(SharedMemory());
+  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    const int64_t top = task * panel.coupled_rows;
+    const int64_t bottom = scalar::Min(top + panel.coupled_rows, panel.weights.rows);
+    for (int64_t row = bottom - 1; row >= top; --row) {
+      for (int column = OwnCandidate(); column < panel.weights.columns; column += kCandidatesAtOnce)
+        room.targets[column] = TargetOf(panel, top, bottom, row, column);
+      __syncthreads();
+      RoundRow<Format>(panel, row, room);
+    }
+  }
+}
+
+}  // namespace
+
+cudaError_t EnqueueStep(const solver::Gather& step, cudaStream_t stream) {
+  return EnqueueEachElement(step.to.rows, step.to.columns, step, stream);
+}
+
+cudaError_t EnqueueStep(const solver::PackCodes& step, cudaStream_t stream) {
+  return EnqueueEachElement(step.rows, step.pairs, step, stream);
+}
+
+cudaError_t EnqueueStep(const solver::ScaleSearch& step, cudaStream_t stream) {
+  const solver::Scales& scales = step.scales;
+  const int64_t blocks = CeilDiv(step.weights.rows, scales.block_rows) *
+                         CeilDiv(step.weights.columns, scales.block_columns);
+  const int64_t teams = std::min<int64_t>(scales.block_rows, kMostSearchedRows);
+  return WithFormat(solver::CodeFormats{}, scales.y, [&]<class Format>(Format) {
+    return EnqueueTasks(SearchKernel<Format>, blocks, teams * kCandidatesAtOnce, sizeof(SearchRoom),
+                        stream, step);
+  });
+}
+
+cudaError_t EnqueueStep(const solver::PanelRounding& step, cudaStream_t stream) {
+  return WithFormat(solver::CodeFormats{}, step.scales.y, [&]<class Format>(Format) {
+    return EnqueueTasks(PanelKernel<Format>, CeilDiv(step.weights.rows, step.coupled_rows),
+                        kCandidatesAtOnce, sizeof(PanelRoom), stream, step);
+  });
+}
+
+}  // namespace quantd::cuda
