@@ -45,6 +45,8 @@ class Grid {
                                                     : std::vector<float>(scales_.size())),
         across_(std::ssize(scales_) / outputs.at("scale").spec.shape[0]) {}
 
+  int64_t block_columns() const { return block_columns_; }
+
   double Decode(int64_t row, int64_t column, double code) const {
     const int64_t block = BlockOf(row, column);
     return (code - zero_points_[block]) * scales_[block] / global_scale_;
@@ -176,9 +178,10 @@ Matrix Decoded(const OpCall& call, const Tensors& outputs) {
 Matrix Nearest(const OpCall& call) { return Decoded(call, RoundToNearest(call)); }
 
 Matrix ByGptq(const OpCall& call) {
+  const Grid grid(call, RoundToNearest(call));
   return Gptq(Matrix(call.inputs.at("x")), Matrix(call.inputs.at("gram")),
-              std::get<double>(call.attributes.at("damping")),
-              std::bind_front(&Grid::Round, Grid(call, RoundToNearest(call))));
+              std::get<double>(call.attributes.at("damping")), grid.block_columns(),
+              std::bind_front(&Grid::Round, grid));
 }
 
 }  // namespace quantd::test

@@ -135,11 +135,8 @@ TEST_P(Conformance, EveryFormatBeatsNearestAndKeepsUpWithGptq) {
     const auto got = Run(call);
     if (!got) continue;
     const double loss = layer.LossOf(Decoded(call, *got));
-    EXPECT_LT(loss, 0.6 * layer.LossOf(Nearest(call))) << Describe(call);
-    // GPTQ may take the columns in any order, while the solver keeps a block's together.
-    EXPECT_LT(loss, 1.5 * layer.LossOf(ByGptq(call))) << Describe(call);
-    printf("DBG %.3f %.3f %s\n", loss / layer.LossOf(Nearest(call)),
-           loss / layer.LossOf(ByGptq(call)), Describe(call).c_str() + 60);
+    EXPECT_LT(loss, 0.3 * layer.LossOf(Nearest(call))) << Describe(call);
+    EXPECT_LT(loss, 1.1 * layer.LossOf(ByGptq(call))) << Describe(call);
   }
 }
 

@@ -44,7 +44,7 @@ TEST(CpuCalibration, ALargerLayerKeepsUpWithGptqOnAnyThreads) {
         With(Calibrating(weights.As(kBFloat16), format),
              {{"gram", gram.As(kFloat32)}, {"cross", (weights * gram).As(kFloat32)}});
     EXPECT_LT(Loss(Decoded(call, ExpectSameBytesOnAnyThreads(call)) - weights, gram),
-              1.5 * Loss(ByGptq(call) - weights, gram));
+              1.1 * Loss(ByGptq(call) - weights, gram));
     ExpectSameBytesOnAnyThreads(With(call, {{"output_gram", squares}}));
   }
 }

@@ -95,10 +95,14 @@ Matrix Regress(const Matrix& weights, const Matrix& gram, const Matrix& cross, d
   return weights + (cross - weights * gram) * DampedInverse(gram, damping);
 }
 
-Matrix Gptq(Matrix weights, const Matrix& gram, double damping, const Rounding& round) {
+Matrix Gptq(Matrix weights, const Matrix& gram, double damping, int64_t group_size,
+            const Rounding& round) {
   std::vector<int64_t> left(gram.rows);
   std::ranges::iota(left, 0);
-  std::ranges::stable_sort(left, {}, [&](int64_t i) { return gram[i, i]; });
+  std::vector<double> peaks(gram.rows);
+  for (const int64_t i : left) peaks[i / group_size] = std::max(peaks[i / group_size], gram[i, i]);
+  std::ranges::stable_sort(left, {},
+                           [&](int64_t i) { return std::pair(peaks[i / group_size], gram[i, i]); });
   // Always that of the columns that are left.
   Matrix inverse = DampedInverse(gram, damping);
   while (!left.empty()) {

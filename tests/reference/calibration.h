@@ -50,7 +50,9 @@ Matrix Regress(const Matrix& weights, const Matrix& gram, const Matrix& cross, d
 using Rounding = std::function<double(int64_t row, int64_t column, double value)>;
 
 // GPTQ (https://arxiv.org/abs/2210.17323): rounds the columns by falling diagonal of gram, and
-// moves those that are left to make up for each error. Returns the rounded values.
-Matrix Gptq(Matrix weights, const Matrix& gram, double damping, const Rounding& round);
+// moves those that are left to make up for each error. Each group of columns stays together, and
+// goes by its largest diagonal. Returns the rounded values.
+Matrix Gptq(Matrix weights, const Matrix& gram, double damping, int64_t group_size,
+            const Rounding& round);
 
 }  // namespace quantd::reference
