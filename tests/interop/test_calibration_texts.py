@@ -1,5 +1,6 @@
 """The files that `--text` takes, and the windows that are cut from them."""
 
+import functools
 import gzip
 import json
 import os
@@ -7,12 +8,11 @@ import threading
 import tracemalloc
 
 import pytest
+import small_models
 import torch
 from quantd import RequestError
 from quantd._models import text_files
 from quantd._models.texts import calibration_texts, evaluation_texts
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import PreTrainedTokenizerFast
 
 TEMPLATE = "<s>{% for m in messages %}<turn>{{ m.role }}|{{ m.content }}{% endfor %}"
 LINES = [f"Zeile {number}: Grüße, 世界" for number in range(200)]
@@ -22,18 +22,7 @@ QUESTION, ANSWER = "Which is the longest river in the province? " * 2, "The Orla
 TURNS = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
 
 
-def byte_tokenizer(adds_bos=False, template=TEMPLATE):
-    """One token for each byte, and two special ones."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    core = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.decoder = decoders.ByteLevel()
-    core.add_special_tokens(["<s>", "<turn>"])
-    if adds_bos:
-        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 256)])
-    return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", chat_template=template)
-
-
+byte_tokenizer = functools.partial(small_models.byte_tokenizer, template=TEMPLATE)
 TOKENIZER = byte_tokenizer()
 
 

@@ -14,7 +14,7 @@ from quantd._models import tokens
 from quantd._models.layers import Matrix
 from quantd._models.rounding import Codes, WeightFormat
 
-SOLVER_OPTIONS: dict[str, Any] = {"candidates": 128}
+SOLVER_OPTIONS: dict[str, Any] = {"candidates": 64}
 # Each call of gram or cross also copies its sum, so it should get many tokens.
 _SAMPLES_AT_ONCE = 4
 

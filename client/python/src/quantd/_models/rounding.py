@@ -1,6 +1,6 @@
 """The formats of weights and activations, as calls of the engine's operators."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +33,11 @@ def _decode(outputs: Any, codes: str, like: torch.dtype, **blocks: Any) -> Tenso
     return quantd.dequantize(*outputs, dtype=like, input_dtype=carried, **blocks)
 
 
+def _as_codes(outputs: Sequence[Tensor]) -> Codes:
+    as_bytes = (output.view(torch.uint8).flatten() for output in outputs)
+    return dict(zip(("y", "scale", "zero_point"), as_bytes, strict=False))
+
+
 @dataclass(frozen=True)
 class WeightFormat:
     """The attributes of calibrated_quant for one weight."""
@@ -47,12 +52,18 @@ class WeightFormat:
         return 4 if self.attributes["dtype"] in ("int4", "float4_e2m1") else 8
 
     def solve(self, weight: Tensor, **arguments: Any) -> Codes:
-        outputs = quantd.calibrated_quant(weight, **self.attributes, **arguments)
-        as_bytes = (output.view(torch.uint8).flatten() for output in outputs)
-        return dict(zip(("y", "scale", "zero_point"), as_bytes, strict=False))
+        return _as_codes(quantd.calibrated_quant(weight, **self.attributes, **arguments))
 
     def nearest(self, weight: Tensor) -> Codes:
-        return self.solve(weight, candidates=1)
+        """As `checkpoint` rounds it."""
+        attributes = {k: v for k, v in self.attributes.items() if k != "negative_scales"}
+        op = "dynamic_block_quant"
+        if attributes.pop("zero_points", False):
+            op = "dynamic_asymmetric_quant"
+        elif attributes["scale_dtype"] == _MX:
+            op = "dynamic_mx_quant"
+            del attributes["scale_dtype"]
+        return _as_codes(quantd.run(op, {"x": weight}, **attributes))
 
     def decode(self, codes: Codes, rows: int, dtype: torch.dtype) -> Tensor:
         def typed(part: str, name: str) -> Tensor:
