@@ -20,10 +20,11 @@ absl::Status Quarantined(const absl::Status& fault) {
 
 }  // namespace
 
-Member::Member(std::unique_ptr<Device> device, Examiner examiner,
+Member::Member(std::unique_ptr<Device> device, Examiner examiner, Examiner long_work_examiner,
                std::function<void()> on_quarantine)
     : device_(std::move(device)),
       examiner_(std::move(examiner)),
+      long_work_examiner_(std::move(long_work_examiner)),
       on_quarantine_(std::move(on_quarantine)) {}
 
 bool Member::quarantined() const {
@@ -46,6 +47,8 @@ DeviceReport Member::Report() const {
 }
 
 absl::Status Member::Accepts(const Launch& launch) const {
+  // Even a claim may load the libraries.
+  if (IsUnexaminedFor(launch)) return absl::OkStatus();
   QUANTD_RETURN_IF_ERROR(device_->Claim(launch));
   if (!is_accelerator()) return absl::OkStatus();
   const std::string kind = launch.computation.kind();
@@ -58,6 +61,21 @@ absl::Status Member::Accepts(const Launch& launch) const {
   }
   const absl::Status& verdict = finding->second.verdict;
   return verdict.ok() ? verdict : absl::UnimplementedError(Withdrawal(kind, verdict));
+}
+
+bool Member::IsUnexaminedFor(const Launch& launch) const {
+  return launch.partition.is_long && long_work_examiner_ && !is_long_work_examined_;
+}
+
+void Member::ExamineLongWork(Kernel::Done done) {
+  const std::lock_guard lock(mutex_);
+  if (!examining_) examining_.emplace(1);
+  examining_->Schedule([this, done = std::move(done)](int /*worker*/) {
+    const absl::Status status =
+        is_long_work_examined_ ? absl::OkStatus() : Examine(long_work_examiner_).status();
+    if (status.ok()) is_long_work_examined_ = true;
+    done(status);
+  });
 }
 
 absl::StatusOr<Member::Epoch> Member::BeginSlab() {
@@ -99,6 +117,7 @@ void Member::Admit() {
   const absl::StatusOr<Findings> findings = examiner_ ? examiner_(*device_) : Findings();
   if (!findings.ok()) return Quarantine(findings.status());
   Record(*findings);
+  is_long_work_examined_ = false;
   Log(LogLevel::kInfo, "%s is ready (%s)", info().name, info().description);
   const std::lock_guard lock(mutex_);
   fault_ = absl::OkStatus();

@@ -5,12 +5,14 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "device/device.h"
+#include "device/worker_pool.h"
 #include "runtime/self_test/findings.h"
 
 namespace quantd {
@@ -33,7 +35,8 @@ class Member {
 
   // With an examiner, the member serves only the kinds of launch that it has passed, and nothing
   // before Admit. `on_quarantine` is called each time that it is taken out of service.
-  Member(std::unique_ptr<Device> device, Examiner examiner, std::function<void()> on_quarantine);
+  Member(std::unique_ptr<Device> device, Examiner examiner, Examiner long_work_examiner,
+         std::function<void()> on_quarantine);
 
   Device& device() const { return *device_; }
   const DeviceInfo& info() const { return device_->info(); }
@@ -43,7 +46,14 @@ class Member {
   DeviceReport Report() const;
 
   // OK if the device claims the launch and is trusted with its kind, and otherwise the reason.
+  // Also OK while that is not known yet.
   absl::Status Accepts(const Launch& launch) const;
+
+  // Whether ExamineLongWork must come before the launch.
+  bool IsUnexaminedFor(const Launch& launch) const;
+  // Does so on a thread of its own, unless another call has by then. `done` gets the reason if the
+  // device could not be examined.
+  void ExamineLongWork(Kernel::Done done);
 
   // Counts a slab as running, or returns the fault that the device is quarantined for.
   absl::StatusOr<Epoch> BeginSlab();
@@ -63,14 +73,17 @@ class Member {
 
   const std::unique_ptr<Device> device_;
   const Examiner examiner_;
+  const Examiner long_work_examiner_;
   const std::function<void()> on_quarantine_;
   std::atomic<int64_t> in_flight_ = 0;
   std::atomic<int64_t> done_ = 0;
+  std::atomic<bool> is_long_work_examined_ = false;  // Since it was last admitted.
 
   mutable std::mutex mutex_;
   absl::Status fault_;
   Epoch epoch_ = 0;
   Findings findings_;
+  std::optional<WorkerPool> examining_;  // Last, so that its tasks end before the rest goes.
 };
 
 }  // namespace quantd

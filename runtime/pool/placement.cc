@@ -78,8 +78,10 @@ absl::StatusOr<std::shared_ptr<Kernel>> Placement::KernelFor(Candidate& candidat
                                                              Member::Epoch epoch) {
   const std::lock_guard lock(mutex_);
   if (candidate.kernel == nullptr || candidate.epoch != epoch) {
-    // A self-test may have withdrawn the device from this launch since it was placed.
-    if (epoch > 0) QUANTD_RETURN_IF_ERROR(candidate.member->Accepts(*launch_));
+    // A self-test may have withdrawn the device from this launch since it was placed, and long
+    // work is placed before its self-test.
+    if (epoch > 0 || launch_->partition.is_long)
+      QUANTD_RETURN_IF_ERROR(candidate.member->Accepts(*launch_));
     QUANTD_ASSIGN_OR_RETURN(candidate.kernel, candidate.member->device().Prepare(launch_));
     candidate.epoch = epoch;
   }
@@ -90,6 +92,8 @@ void Placement::Run(Attempt attempt) {
   if (attempt.slab.is_abandoned()) return attempt.done(absl::CancelledError());
   Candidate* candidate = Choose(attempt);
   if (candidate == nullptr) return attempt.done(attempt.failure);
+  if (candidate->member->IsUnexaminedFor(*launch_))
+    return RunOnceExamined(std::move(attempt), *candidate);
   const absl::StatusOr<Member::Epoch> epoch = candidate->member->BeginSlab();
   if (!epoch.ok()) return RunElsewhere(std::move(attempt), *candidate, epoch.status());
   const absl::StatusOr<std::shared_ptr<Kernel>> kernel = KernelFor(*candidate, *epoch);
@@ -104,6 +108,14 @@ void Placement::Run(Attempt attempt) {
   const auto running = std::make_shared<Running>(shared_from_this(), *kernel, std::move(attempt));
   (*kernel)->Submit(running->attempt.slab, [running, candidate](const absl::Status& outcome) {
     running->placement->Finish(std::move(running->attempt), *candidate, outcome);
+  });
+}
+
+void Placement::RunOnceExamined(Attempt attempt, Candidate& candidate) {
+  candidate.member->ExamineLongWork([self = shared_from_this(), attempt = std::move(attempt),
+                                     &candidate](const absl::Status& outcome) mutable {
+    if (outcome.ok()) return self->Run(std::move(attempt));
+    self->RunElsewhere(std::move(attempt), candidate, outcome);
   });
 }
 

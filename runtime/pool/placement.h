@@ -51,6 +51,7 @@ class Placement : public std::enable_shared_from_this<Placement> {
   Candidate* Choose(const Attempt& attempt);
   absl::StatusOr<std::shared_ptr<Kernel>> KernelFor(Candidate& candidate, Member::Epoch epoch);
   void Run(Attempt attempt);
+  void RunOnceExamined(Attempt attempt, Candidate& candidate);
   void Finish(Attempt attempt, Candidate& candidate, const absl::Status& outcome);
   void RunInHalves(Attempt attempt);
   void RunElsewhere(Attempt attempt, const Candidate& failed, const absl::Status& failure);

@@ -27,8 +27,9 @@ DevicePool::DevicePool(Devices devices, const PoolOptions& options) {
   };
   for (std::unique_ptr<Device>& device : devices) {
     // The CPU is what the others are examined against.
-    const Examiner examiner = device->info().kind == "cpu" ? nullptr : options.examiner;
-    members_.push_back(std::make_unique<Member>(std::move(device), examiner, wake_watcher));
+    const PoolOptions own = device->info().kind == "cpu" ? PoolOptions() : options;
+    members_.push_back(std::make_unique<Member>(std::move(device), own.examiner,
+                                                own.long_work_examiner, wake_watcher));
   }
   {
     std::vector<std::jthread> examinations;

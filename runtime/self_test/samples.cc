@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "runtime/self_test/calibration.h"
 #include "tensor/formats.h"
 
 namespace quantd {
@@ -29,7 +28,6 @@ class Sampler {
     }
     AddConvert();
     AddPackScales();
-    samples_.append_range(CalibrationSamples(size));
   }
 
   std::vector<Computation> Take() && { return std::move(samples_); }

@@ -18,8 +18,8 @@ std::vector<DType> DTypesOf(FormatList<Formats...>) {
   return {Formats::kDType...};
 }
 
-// Computations of every kind of launch, in the layouts that Ascend's kernels take and in others.
-// `size` multiplies their rows. Resident values are exact in every float input dtype.
+// Computations of every kind of launch in that table, in the layouts that Ascend's kernels take and
+// in others. `size` multiplies their rows. Resident values are exact in every float input dtype.
 std::vector<Computation> SampleComputations(int64_t size);
 
 // Seeded data for the sliced inputs of `launch`. It has no subnormals, which Ascend's division

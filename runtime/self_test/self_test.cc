@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "device/cpu/cpu_device.h"
+#include "runtime/self_test/calibration.h"
 #include "runtime/self_test/judge.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/samples.h"
@@ -19,17 +20,18 @@ constexpr int kMostFaultsInARow = 3;
 constexpr int64_t kLongSizes[] = {1, 3, 32};
 constexpr int64_t kLongSlabs = 3;
 
+using Sampler = std::vector<Computation> (*)(int64_t size);
 using Runner =
     std::function<absl::StatusOr<std::vector<Buffer>>(const Launch&, const std::vector<Buffer>&)>;
 
 // Adds the samples of one size to `findings`. `go_on` decides, from how a sample's run ended,
 // whether the test can continue.
-absl::Status TestSamples(Device& device, int64_t size, const Runner& run,
+absl::Status TestSamples(Device& device, Sampler sampler, int64_t size, const Runner& run,
                          const std::function<absl::Status(const absl::Status&)>& go_on,
                          Findings& findings) {
   const std::unique_ptr<Device> cpu = MakeCpuDevice(1);
   auto seed = static_cast<uint32_t>(size << 16);
-  for (Computation& sample : SampleComputations(size)) {
+  for (Computation& sample : sampler(size)) {
     const Launch launch = MakeLaunch(std::move(sample));
     ++seed;
     if (!device.Claim(launch).ok()) continue;
@@ -82,7 +84,19 @@ absl::StatusOr<Findings> AdmissionSelfTest(Device& device) {
     return faults_in_a_row < kMostFaultsInARow ? device.Reset() : outcome;
   };
   Findings findings;
-  QUANTD_RETURN_IF_ERROR(TestSamples(device, 1, run, go_on, findings));
+  QUANTD_RETURN_IF_ERROR(TestSamples(device, SampleComputations, 1, run, go_on, findings));
+  return findings;
+}
+
+absl::StatusOr<Findings> CalibrationSelfTest(Device& device) {
+  const auto run = [&](const Launch& launch, const std::vector<Buffer>& inputs) {
+    return RunLaunch(device, launch, inputs);
+  };
+  const auto go_on = [](const absl::Status& outcome) {
+    return IsFault(outcome) ? outcome : absl::OkStatus();
+  };
+  Findings findings;
+  QUANTD_RETURN_IF_ERROR(TestSamples(device, CalibrationSamples, 1, run, go_on, findings));
   return findings;
 }
 
@@ -95,8 +109,10 @@ absl::StatusOr<Findings> LongSelfTest(Device& device, const std::function<bool()
     return cancelled() ? absl::CancelledError("the caller has gone") : absl::OkStatus();
   };
   Findings findings;
-  for (const int64_t size : kLongSizes)
-    QUANTD_RETURN_IF_ERROR(TestSamples(device, size, run, go_on, findings));
+  for (const int64_t size : kLongSizes) {
+    for (const Sampler sampler : {SampleComputations, CalibrationSamples})
+      QUANTD_RETURN_IF_ERROR(TestSamples(device, sampler, size, run, go_on, findings));
+  }
   return findings;
 }
 

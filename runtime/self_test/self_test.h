@@ -15,8 +15,12 @@ namespace quantd {
 // one bad kernel costs only its own kind of launch.
 absl::StatusOr<Findings> AdmissionSelfTest(Device& device);
 
-// The long form, for a device that may be serving. It stops at a fault, and once `cancelled` is
-// true.
+// The short form's part for calibration, which it leaves out. The device may be serving, so this
+// stops at a fault.
+absl::StatusOr<Findings> CalibrationSelfTest(Device& device);
+
+// The long form of both, for a device that may be serving. It stops at a fault, and once
+// `cancelled` is true.
 absl::StatusOr<Findings> LongSelfTest(Device& device, const std::function<bool()>& cancelled);
 
 }  // namespace quantd

@@ -5,6 +5,7 @@
 #include "device/calibration.h"
 #include "gtest/gtest.h"
 #include "ops/registry.h"
+#include "runtime/engine.h"
 #include "runtime/self_test/run_launch.h"
 #include "tests/conformance/cases.h"
 #include "tests/support/scripted_device.h"
@@ -54,6 +55,7 @@ TEST(SelfTest, PassesARightDeviceOnEveryKindThatARequestCanHave) {
   ScriptedDevice device("npu:0");
   const absl::StatusOr<Findings> findings = AdmissionSelfTest(device);
   EXPECT_EQ(Failed(findings), Kinds());
+  EXPECT_EQ(Failed(CalibrationSelfTest(device)), Kinds());
   const Registry registry = Registry::Builtin();
   for (const Calls& calls :
        {RandomCalls(1), RandomCalls(2), CastEveryPair(), QuantizeNz(), DequantizeScaleLayouts()}) {
@@ -74,9 +76,11 @@ TEST(SelfTest, CatchesAFewWrongBytesInAnyKindOfLaunch) {
       for (int64_t i = y.size() - 1, spoiled = 0; spoiled < 4; i -= 8, ++spoiled)
         y.data()[i] ^= 0x44;
     };
-    const absl::StatusOr<Findings> findings = AdmissionSelfTest(device);
-    for (const auto& [kind, finding] : findings.value())
-      EXPECT_EQ(finding.verdict.code(), kDataLoss) << kind;
+    for (const auto test : {AdmissionSelfTest, CalibrationSelfTest}) {
+      const absl::StatusOr<Findings> findings = test(device);
+      for (const auto& [kind, finding] : findings.value())
+        EXPECT_EQ(finding.verdict.code(), kDataLoss) << kind;
+    }
   }
 }
 
@@ -110,13 +114,56 @@ TEST(SelfTest, CatchesAnIgnoredAttributeAndTooManyMovedCodes) {
   EXPECT_TRUE(Fails(test([](FlatQuant& c) { c.active_tokens = c.tokens; }), kDataLoss, "of scale"));
 }
 
+TEST(SelfTest, TestsCalibrationWhenThatIsFirstAskedFor) {
+  Devices devices;
+  AddScripted(devices, "cpu");
+  ScriptedDevice& device = AddScripted(devices, "npu:0");
+  const std::string right = "products of float16 tokens";
+  const std::string wrong = "products of float32 tokens";
+  ClaimOnly(device, {kDividing, right, wrong});
+  int calibrations = 0;
+  absl::Status trouble = absl::ResourceExhaustedError("full");
+  device.script.before = [&](const Launch& launch, const Slab&) {
+    calibrations += launch.partition.is_long ? 1 : 0;
+    return launch.partition.is_long ? trouble : absl::OkStatus();
+  };
+  device.script.after = [&](const Launch& launch, const Slab& slab) {
+    if (launch.computation.kind() == wrong) slab.outputs[0].data()[3] ^= 0x44;
+  };
+  Engine engine(std::move(devices), {.pool = {.examiner = AdmissionSelfTest,
+                                              .probe_delay = std::chrono::hours(1),
+                                              .long_work_examiner = CalibrationSelfTest}});
+  EXPECT_EQ(calibrations, 0);
+  const auto gram = [&](DType dtype, const std::string& pin) {
+    return RunOp(engine, {"gram", {{"x", Repeat({dtype, {2, 2}}, {1})}}}, {}, pin);
+  };
+  EXPECT_TRUE(Fails(gram(DType::kFloat16, "npu"), kUnavailable, "its self-test stopped at"));
+  EXPECT_TRUE(IsOk(gram(DType::kFloat16, "")));
+
+  trouble = absl::OkStatus();
+  EXPECT_TRUE(Fails(gram(DType::kFloat32, "npu"), kFailedPrecondition, "withdrawn from"));
+  const int tested = calibrations;
+  EXPECT_TRUE(IsOk(gram(DType::kFloat32, "")));
+  EXPECT_TRUE(Fails(gram(DType::kBFloat16, "npu"), kFailedPrecondition, "npu:0: no"));
+  EXPECT_TRUE(IsOk(gram(DType::kFloat16, "npu")));
+  EXPECT_EQ(calibrations, tested + 1);
+
+  trouble = absl::InternalError("trap");
+  EXPECT_TRUE(IsOk(gram(DType::kFloat16, "")));
+  trouble = absl::OkStatus();
+  engine.pool().Probe();
+  calibrations = 0;
+  EXPECT_TRUE(IsOk(gram(DType::kFloat16, "npu")));
+  EXPECT_GT(calibrations, 1) << "a quarantine calls for another test";
+}
+
 TEST(SelfTest, JudgesACalibrationByItsLoss) {
   const auto test = [](const std::function<void(CalibratedQuantize&)>& change) {
     const std::string kind = "calibrate to int4";
     ScriptedDevice device("npu:0");
     ClaimOnly(device, {kind});
     Distort(device, change);
-    return AdmissionSelfTest(device)->at(kind).verdict;
+    return CalibrationSelfTest(device)->at(kind).verdict;
   };
   EXPECT_TRUE(IsOk(test([](CalibratedQuantize& c) { c.damping *= 1.1F; })));
   // So much damping leaves no feedback, and no correction.

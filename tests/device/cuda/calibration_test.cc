@@ -10,6 +10,7 @@
 #include "device/cuda/libraries.h"
 #include "gtest/gtest.h"
 #include "runtime/self_test/run_launch.h"
+#include "runtime/self_test/self_test.h"
 #include "tests/conformance/compare.h"
 #include "tests/conformance/inputs.h"
 #include "tests/device/cuda/on_gpu.h"
@@ -56,6 +57,12 @@ class Calibration : public testing::Test {
   // The larger inputs pass through the staging memory in several rounds.
   const std::unique_ptr<Device> gpu_ = OpenFirstGpu({.lanes = 1, .part_bytes = 3000}).value();
 };
+
+TEST_F(Calibration, PassesTheSelfTestThatAdmitsIt) {
+  const Findings findings = CalibrationSelfTest(*gpu_).value();
+  EXPECT_EQ(findings.size(), 10);
+  for (const auto& [kind, finding] : findings) EXPECT_TRUE(IsOk(finding.verdict)) << kind;
+}
 
 TEST_F(Calibration, ExactSumsHaveTheCpusBytes) {
   for (const DType dtype : {kFloat32, kFloat16, kBFloat16}) {
