@@ -13,7 +13,10 @@ include(cmake/CudaToolchain.cmake)
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+find_package(OneDnn REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 # From the bottom layer up. Each links only those before it.

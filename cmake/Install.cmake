@@ -48,4 +48,4 @@ quantd_export(QuantdRuntime ${runtime})
 write_basic_package_version_file(QuantdConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 configure_file(cmake/QuantdConfig.cmake.in QuantdConfig.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/QuantdConfig.cmake ${PROJECT_BINARY_DIR}/QuantdConfigVersion.cmake
-  DESTINATION ${config})
+  cmake/FindOneDnn.cmake DESTINATION ${config})

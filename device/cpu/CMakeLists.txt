@@ -3,13 +3,8 @@ quantd_library(quantd_cpu
     block_encoder.cc block_tiles.cc cast_tiles.cc cpu_device.cc dense.cc kronecker.cc matmul.cc
     pipeline.cc rounding.cc scale_tiles.cc slab_policy.cc team.cc
   LINKS quantd_device absl::fixed_array hwy::hwy)
-# oneDNN's own CMake file wants OpenCL's headers on Debian, for a part that is not used.
-find_library(QUANTD_ONEDNN dnnl REQUIRED)
-find_path(QUANTD_ONEDNN_HEADERS oneapi/dnnl/dnnl.hpp REQUIRED)
-find_package(Eigen3 CONFIG REQUIRED)
-target_include_directories(quantd_cpu SYSTEM PRIVATE
-  ${QUANTD_ONEDNN_HEADERS} $<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(quantd_cpu PRIVATE ${QUANTD_ONEDNN} gomp)
+# Eigen is only headers, so a program that links the installed library needs none of it.
+target_link_libraries(quantd_cpu PRIVATE OneDnn::OneDnn $<BUILD_LOCAL_INTERFACE:Eigen3::Eigen>)
 quantd_list_files(quantd_cpu routines cpu_device.cc QUANTD_CPU_ROUTINES)
 quantd_vectorize(routines/convert.cc kronecker.cc)
 

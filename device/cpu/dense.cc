@@ -1,7 +1,5 @@
 #include "device/cpu/dense.h"
 
-#include <omp.h>
-
 #include <Eigen/Cholesky>
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -10,6 +8,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "device/cpu/pipeline.h"
+
+// From <omp.h>, which Clang and its tools have only in a package of their own.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int threads);
 
 namespace quantd::cpu {
 namespace {

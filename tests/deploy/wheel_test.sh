@@ -27,6 +27,8 @@ x = np.array([[1, -2, 254]], np.float32)
 for operators in quantd, quantd.Client(sys.argv[2]):
     y, scale = operators.dynamic_quant(x)
     assert (y.tolist(), scale.tolist()) == ([[0, -1, 127]], [2]), (y, scale)
+    # This one runs on the wheel's oneDNN.
+    assert operators.gram(x).tolist() == (x.T @ x).tolist()
 
 quantd.checkpoint(sys.argv[1], "from-python", scheme="FP8_DYNAMIC")
 assert filecmp.cmp("from-cli/model.safetensors", "from-python/model.safetensors", shallow=False)
