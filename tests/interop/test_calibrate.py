@@ -63,7 +63,8 @@ def loaded_figures(source, quantized, dtype=torch.float32):
             folder, dtype=dtype, output_loading_info=True
         )
         assert not info["missing_keys"] and not info["unexpected_keys"]
-        return model(text.windows).logits[:, :-1].float().log_softmax(-1)
+        model(text.windows[:1])  # It decodes the weights when it first runs.
+        return model.float()(text.windows).logits[:, :-1].float().log_softmax(-1)
 
     p, q = predictions(source, torch.float32), predictions(quantized, dtype)
     surprise = -q.gather(-1, text.windows[:, 1:, None]).mean()
@@ -96,7 +97,7 @@ def test_transformers_computes_what_was_reported(llama, tmp_path, scheme, most, 
     reported = summary["evaluation"]
     assert 0 < reported["kl"] < most * summary["nearest"]["kl"]
     assert library.evaluate(llama, tmp_path, **CLOSING)["kl"] == pytest.approx(reported["kl"], 1e-4)
-    # transformers decodes 4-bit floats and MX only to bfloat16, which adds noise of its own.
+    # transformers decodes 4-bit floats and MX only to bfloat16.
     is_coarse = scheme.startswith(("NV", "MX"))
     kl, perplexity = loaded_figures(llama, tmp_path, torch.bfloat16 if is_coarse else torch.float32)
     assert kl == pytest.approx(reported["kl"], rel=0.15)
@@ -184,15 +185,14 @@ def test_the_structure_is_found_by_trial(tmp_path, model_type, producers, stream
 
 @pytest.mark.parametrize("scheme", ["W4A16", "FP8"])
 def test_an_expert_that_no_token_reaches(tmp_path, scheme):
-    model = small_models.build("mixtral")
+    model = small_models.build("mixtral", num_hidden_layers=1)
     # One channel is always large and positive, and the last expert's score falls with it.
     model.model.embed_tokens.weight[:, 0] = 4
-    for block in model.model.layers:
-        block.mlp.gate.weight[:, 0] = torch.tensor([0, 0, 0, -50])
+    model.model.layers[0].mlp.gate.weight[:, 0] = torch.tensor([0, 0, 0, -50])
     source = small_models.save(model, tmp_path / "float")
     summary = library.calibrate(source, tmp_path / "out", scheme=scheme, **SMALL)
     unreached = summary["calibration"]["unreached"]
-    assert len(unreached) == 6 and all(".experts.3." in name for name in unreached)
+    assert len(unreached) == 3 and all(".experts.3." in name for name in unreached)
     assert loaded_figures(source, tmp_path / "out")[0] < summary["nearest"]["kl"]
     library.checkpoint(tmp_path / "out", tmp_path / "decoded", scheme="BF16")
     before, after = (load_file(f / "model.safetensors") for f in (source, tmp_path / "decoded"))

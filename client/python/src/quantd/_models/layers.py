@@ -120,7 +120,8 @@ def _cache_argument(module: nn.Module) -> str | None:
     if not any(hasattr(module, name) for name in projections):
         return None
     parameters = inspect.signature(module.forward).parameters
-    return next((n for n in ("past_key_values", "past_key_value") if n in parameters), None)
+    names = "cache", "past_key_values", "past_key_value"
+    return next((n for n in names if n in parameters), None)
 
 
 def find_layers(network: nn.Module, places: Mapping[str, Place]) -> dict[str, Layer]:
