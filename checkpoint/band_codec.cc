@@ -186,7 +186,7 @@ Attributes QuantizationAttributes(const Scheme& scheme, const TensorSpec& weight
 }
 
 std::vector<NamedSpec> QuantizationOutputs(const Scheme& scheme, const TensorSpec& weight) {
-  Shape grid = BlockGrid(scheme.block, weight.shape);
+  Shape grid = BlockCounts(scheme.block, weight.shape);
   if (scheme.scale == ScaleKind::kExponent) grid = {grid[0], CeilDiv(grid[1], 2), 2};
   std::vector<NamedSpec> outputs = {{"y", {scheme.codes, weight.shape}},
                                     {"scale", {scheme.scale_dtype(weight.dtype), grid}}};
@@ -205,7 +205,7 @@ absl::StatusOr<StoredBand> PackBand(const Operators& operators, const Scheme& sc
   }
   if (scheme.scale == ScaleKind::kExponent) {
     // The operator pads each row's scales to pairs, and the files do not.
-    band.scales.spec.shape = BlockGrid(scheme.block, band.codes.spec.shape);
+    band.scales.spec.shape = BlockCounts(scheme.block, band.codes.spec.shape);
     const int64_t blocks = band.scales.spec.shape[1];
     band.scales.bytes = ResizeRows(band.scales.bytes, RoundUp(blocks, 2), blocks);
   }

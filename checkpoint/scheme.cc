@@ -354,7 +354,7 @@ std::optional<std::string> WhyNotFit(const Scheme& scheme, const Shape& shape, b
   return std::nullopt;
 }
 
-Shape BlockGrid(const Block& block, const Shape& shape) {
+Shape BlockCounts(const Block& block, const Shape& shape) {
   return {CeilDiv(shape[0], block.rows),
           block.is_whole_row() ? 1 : CeilDiv(shape[1], block.columns)};
 }
@@ -364,7 +364,7 @@ std::vector<NamedSpec> StoredTensors(const Scheme& scheme, absl::string_view mod
   TensorSpec codes = {scheme.carrier, weight.shape};
   codes.shape[scheme.pairs_rows ? 0 : 1] /= BitsOf(scheme.carrier) / BitsOf(scheme.codes);
   const TensorSpec scales = {StoredScaleDType(scheme, weight.dtype),
-                             BlockGrid(scheme.block, weight.shape)};
+                             BlockCounts(scheme.block, weight.shape)};
   const auto name = [&](absl::string_view leaf) { return absl::StrCat(module, ".", leaf); };
   std::vector<NamedSpec> tensors = {{name(scheme.codes_name), codes},
                                     {name("weight_scale"), scales}};

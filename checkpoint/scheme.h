@@ -124,7 +124,7 @@ std::string Describe(const Scheme& scheme);
 std::optional<std::string> WhyNotFit(const Scheme& scheme, const Shape& shape, bool fused);
 
 // How many blocks a weight of `shape` has down its rows and across its columns.
-Shape BlockGrid(const Block& block, const Shape& shape);
+Shape BlockCounts(const Block& block, const Shape& shape);
 
 // What stands for `module`.weight: the codes, the scales, and then the scheme's extras.
 std::vector<NamedSpec> StoredTensors(const Scheme& scheme, absl::string_view module,
