@@ -125,9 +125,7 @@ OpSchema Schema() {
   };
   OpSchema schema = {
       .name = "calibrated_quant",
-      .summary =
-          "Searches the scales and codes of a weight [N, K] for the least error in its "
-          "layer's output",
+      .summary = "Searches a weight's scales and codes for the least error in its layer's output",
       .inputs = {statistic("gram",
                            "of the layer's inputs, [K, K]; without it, all columns count "
                            "alike"),

@@ -255,7 +255,9 @@ def test_it_goes_on_after_a_stop_at_any_point(llama, tmp_path):
 
 def test_work_with_other_settings_is_not_used(llama, tmp_path):
     with pytest.raises(Stop):
-        library.calibrate(llama, tmp_path / "a", scheme="W4A16", progress=stopping_after(5), **SMALL)
+        library.calibrate(
+            llama, tmp_path / "a", scheme="W4A16", progress=stopping_after(5), **SMALL
+        )
     for name in "ab":
         library.calibrate(llama, tmp_path / name, scheme="W4A16", **SMALL | {"samples": 20})
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")

@@ -172,6 +172,8 @@ def run_calibration(
         return engine().Calibration(*request, str(kv_cache or ""), attention)
 
     make_plan([])  # A wrong argument is refused before the imports, which take seconds.
+    import torch
+
     from quantd._models import calibration
 
     settings = calibration.Settings(
@@ -185,7 +187,8 @@ def run_calibration(
         bool(dry_run),
     )
     folders = _folder("source", source), _folder("destination", destination)
-    return calibration.calibrate(*folders, make_plan, settings, listener)
+    with torch.no_grad():
+        return calibration.calibrate(*folders, make_plan, settings, listener)
 
 
 def calibrate(
@@ -256,19 +259,21 @@ def run_evaluation(
 ) -> dict[str, Any]:
     """For `evaluate` and for quantctl."""
     _require_packages()
+    import torch
+
     from quantd._models import evaluation
 
-    figures: dict[str, Any] = evaluation.evaluate(
-        _folder("source", source),
-        _folder("quantized", quantized),
-        text=_files(text),
-        samples=_count("samples", samples, _EVALUATED_WINDOWS),
-        length=_count("length", length, _WINDOW_TOKENS),
-        device=device and str(device),
-        trust_remote_code=bool(trust_remote_code),
-        listener=listener,
-    )
-    return figures
+    with torch.no_grad():
+        return evaluation.evaluate(
+            _folder("source", source),
+            _folder("quantized", quantized),
+            text=_files(text),
+            samples=_count("samples", samples, _EVALUATED_WINDOWS),
+            length=_count("length", length, _WINDOW_TOKENS),
+            device=device and str(device),
+            trust_remote_code=bool(trust_remote_code),
+            listener=listener,
+        )
 
 
 def evaluate(

@@ -82,7 +82,7 @@ class Operators:
         cross_damping: float | None = None,
         output_damping: float | None = None,
     ) -> tuple[Array, ...]:
-        """Searches the scales and codes of a weight [N, K] for the least error in its layer's output.
+        """Searches a weight's scales and codes for the least error in its layer's output.
 
         Args:
             x: the tensor to quantize.

@@ -1,4 +1,4 @@
 """Runs a transformers model, one block at a time, to calibrate it and to evaluate it.
 
-The plan, the solver and the files are the engine's. Only this folder needs PyTorch and transformers.
+The plan, the solver and the files are the engine's. Only this folder needs transformers.
 """

@@ -94,11 +94,13 @@ class BlockCalibration:
         self.result.tensors[name] = torch.tensor([value], dtype=torch.float32, device="cpu")
 
     def _balance(self, calls: Sequence[Call]) -> None:
+        for cache in self._block.caches:
+            cache.forget()
         observation = Observation(self._block, calls)
         amaxes = {f"{m.name}:input_amax": amax for m, amax in observation.amaxes.items()}
         for cache in self._block.caches:
             amaxes |= {f"{cache.name}:{side}_amax": amax for side, amax in cache.amaxes.items()}
-            cache.amaxes = dict.fromkeys(cache.amaxes, 0.0)
+            cache.forget()
         self.result.float_amaxes = amaxes
         self.result.tensors |= balance(
             self._model, self._structure, self._targets, observation, self._sensitivities

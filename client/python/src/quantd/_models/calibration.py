@@ -89,7 +89,7 @@ class _Job:
         """An upper bound, with the checkpoint itself."""
         width = self.model.network.get_input_embeddings().weight.shape[1]
         count = sum(batch.numel() for batch in self.batches)
-        stream = count * width * self.model.dtype.itemsize
+        stream: int = count * width * self.model.dtype.itemsize
         if not self.goes_backward:
             return 4 * stream + 2 * checkpoint_bytes
         rows = [
@@ -97,7 +97,7 @@ class _Job:
             for block in self.structure.blocks.values()
             for layer in block.regular
         ]
-        sensitivities = sum(4 * (n * sensitivity.coupled_rows(n, width) + count) for n in rows)
+        sensitivities: int = sum(4 * (n * sensitivity.coupled_rows(n, width) + count) for n in rows)
         backward = (len(self.order) + 3) * stream
         return sensitivities + max(backward, 5 * stream + 2 * checkpoint_bytes)
 
@@ -155,7 +155,6 @@ def _check_room(work: Work, needed: int) -> None:
         )
 
 
-@torch.no_grad()
 def calibrate(
     source: Path,
     destination: Path,

@@ -41,8 +41,8 @@ def check_tokens(model: Model, windows: Tensor) -> None:
     known = len(model.network.get_input_embeddings().weight)
     if int(windows.max()) >= known:
         raise invalid(
-            f"the tokenizer of {str(model.folder.path)!r} gives the token {int(windows.max())}, but "
-            f"the model has only {known}; put the model's own tokenizer there"
+            f"the tokenizer of {str(model.folder.path)!r} gives the token {int(windows.max())}, "
+            f"but the model has only {known}; put the model's own tokenizer there"
         )
 
 
@@ -136,7 +136,6 @@ def measure(
     ]
 
 
-@torch.no_grad()
 def evaluate(
     source: Path,
     quantized: Path,
@@ -161,8 +160,8 @@ def evaluate(
     progress = Progress(listener, total=len(exact.blocks) + 1)
     with contextlib.closing(progress), refusing(architecture.folder, "run"):
         (figures,) = measure(exact, [Variant(other)], texts, lambda: progress.advance("Evaluating"))
-    for each in architecture.folder, folder:
-        each.check_unchanged()
+    architecture.folder.check_unchanged()
+    folder.check_unchanged()
     if math.isnan(figures["kl"]):
         raise invalid(
             f"{str(quantized)!r} predicts NaN; it is damaged, so quantize the model again"

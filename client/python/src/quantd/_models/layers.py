@@ -99,11 +99,14 @@ class Cache:
 
     def __init__(self, name: str, module: nn.Module, argument: str) -> None:
         self.name = name
-        self.amaxes = {"k": 0.0, "v": 0.0}
+        self.forget()
         self.roundings: dict[str, Rounding] = {}
         module.register_forward_pre_hook(
             lambda _, args, kwargs: (args, kwargs | {argument: self}), with_kwargs=True
         )
+
+    def forget(self) -> None:
+        self.amaxes = {"k": 0.0, "v": 0.0}
 
     def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> tuple[Tensor, ...]:
         parts = {"k": keys, "v": values}

@@ -37,8 +37,8 @@ def refusing(folder: Folder, what: str) -> Iterator[None]:
             ) from None
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:400]
         raise invalid(
-            f"transformers {transformers.__version__} cannot {what} {str(folder.path)!r} ({cause}); "
-            "give a whole language model that it loads"
+            f"transformers {transformers.__version__} cannot {what} {str(folder.path)!r} "
+            f"({cause}); give a whole language model that it loads"
         ) from error
 
 
@@ -96,7 +96,8 @@ class Architecture:
             return transformers.AutoModelForCausalLM
         raise invalid(
             f"{str(self.folder.path)!r} is a {min(named)!r}, which does not predict the next token "
-            "of a text; quantize it with `quantctl checkpoint`, and check it with `quantctl compare`"
+            "of a text; quantize it with `quantctl checkpoint`, and check it with "
+            "`quantctl compare`"
         )
 
 
@@ -188,7 +189,9 @@ class Model:
         self._blanks = self.network.state_dict(keep_vars=True)
         self._places = find_places(folder, self.network)
         self._names = self._find_names()
-        self._paths = {module: path for path, module in self.network.named_modules()}
+        self._paths: dict[nn.Module, str] = {
+            module: path for path, module in self.network.named_modules()
+        }
         for module in self._paths:
             for leaf, buffer in module.named_buffers(recurse=False):
                 setattr(module, leaf, buffer.to(device))

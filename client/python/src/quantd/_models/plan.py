@@ -50,7 +50,7 @@ def check_followed(model: Model, targets: Targets) -> None:
 def formats_for(
     matrices: Sequence[Matrix], targets: Targets, headroom: float
 ) -> dict[Matrix, WeightFormat]:
-    """For those that are quantized. A global scale leaves block scales room to grow by `headroom`."""
+    """For those that are quantized. A global scale lets block scales grow by `headroom`."""
     own = {matrix: targets[matrix.name] for matrix in matrices if matrix.name in targets}
     amaxes: dict[str, float] = {}
     for matrix, target in own.items():

@@ -42,10 +42,11 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def _chart(blocks: Sequence[Figures]) -> str:
     largest = max(block["error"] for block in blocks) or 1
-    return "\n".join(
-        f"{b['block']:4} {100 * b['error']:6.2f}% {'#' * round(_BAR_WIDTH * b['error'] / largest)}".rstrip()
-        for b in blocks
-    )
+    lines = []
+    for block in blocks:
+        bar = "#" * round(_BAR_WIDTH * block["error"] / largest)
+        lines.append(f"{block['block']:4} {100 * block['error']:6.2f}% {bar}".rstrip())
+    return "\n".join(lines)
 
 
 def evaluation(figures: Figures) -> str:
@@ -61,14 +62,14 @@ def evaluation(figures: Figures) -> str:
 
 def announcement(facts: Figures, blocks: int, is_chain: bool) -> str:
     text = (
-        f"Calibrating {blocks} blocks on {facts['windows']} windows of {facts['length']} tokens, on "
-        f"{facts['device']}. This needs up to {size(facts['disk_bytes'])} of disk."
+        f"Calibrating {blocks} blocks on {facts['windows']} windows of {facts['length']} tokens, "
+        f"on {facts['device']}. This needs up to {size(facts['disk_bytes'])} of disk."
     )
     if is_chain:
         return text
     return (
-        f"{text}\nThis model's blocks share more than one stream, so there is no backward pass, and "
-        "an interrupted run starts afresh."
+        f"{text}\nThis model's blocks share more than one stream, so there is no backward pass, "
+        "and an interrupted run starts afresh."
     )
 
 
@@ -105,8 +106,8 @@ def card(facts: Figures, results: Figures) -> str:
         [
             f"It was calibrated on {facts['windows']} windows of {facts['length']} tokens from "
             f"{text}. These figures compare it with the float model on "
-            f"{results['evaluation']['tokens']:,} other tokens of that kind. KL is in nats a token, "
-            "and ± is one standard error.",
+            f"{results['evaluation']['tokens']:,} other tokens of that kind. KL is in nats a "
+            "token, and ± is one standard error.",
             "",
             heading,
             "|---" * (len(_COLUMNS) + 1) + "|",

@@ -75,7 +75,7 @@ class WeightFormat:
             return _decode([y, scale.view(rows, -1, 2)], self.attributes["dtype"], dtype)
         names = "row_block_size", "col_block_size", "global_scale"
         blocks = {name: self.attributes.get(name) for name in names}
-        grid = -(-rows // blocks["row_block_size"]), -1
+        grid = -(-rows // self.attributes["row_block_size"]), -1
         points = [typed("zero_point", "int8").view(grid)] if "zero_point" in codes else []
         return _decode([y, scale.view(grid), *points], self.attributes["dtype"], dtype, **blocks)
 
@@ -109,8 +109,8 @@ class Rounding:
         known = ("attn_head",) if is_static else ("token", "group", "tensor_group")
         if dtype is None or strategy not in ("tensor", *known):
             raise invalid(
-                f"activations are quantized as {dict(arguments)}, which Quantd cannot run; it takes "
-                "4 and 8 bits, by tensor, or dynamically by token or group"
+                f"activations are quantized as {dict(arguments)}, which Quantd cannot run; it "
+                "takes 4 and 8 bits, by tensor, or dynamically by token or group"
             )
         return Rounding(
             dtype,
@@ -141,9 +141,9 @@ class Rounding:
     def __call__(self, x: Tensor) -> Tensor:
         if self.is_static:
             scales = [list(self.scales), list(self.zero_points) or None]
-            axis = {"axis": 1} if len(self.scales) > 1 else {}
-            codes = quantd.quantize(x, *scales, dtype=self.dtype, **axis)
-            return _decode([codes, *scales], self.dtype, x.dtype, **axis)
+            axis = 1 if len(self.scales) > 1 else None
+            codes = quantd.quantize(x, *scales, dtype=self.dtype, axis=axis)
+            return _decode([codes, *scales], self.dtype, x.dtype, axis=axis)
         rows = x.reshape(-1, x.shape[-1])
         outputs: Any
         blocks: dict[str, Any] = {}

@@ -121,12 +121,12 @@ class _Trial:
 
     def _record(self, layer: Layer, *inputs: Tensor) -> Tensor:
         output = layer(*inputs)
-        if isinstance(layer, Experts):
-            if not _is_close(output, type(layer.module).forward(layer.module, *inputs)):
-                raise invalid(
-                    f"the experts of {layer.name!r} compute in a way that Quantd cannot follow; "
-                    "quantize this model with `quantctl checkpoint`"
-                )
+        own_forward = type(layer.module).forward
+        if isinstance(layer, Experts) and not _is_close(output, own_forward(layer.module, *inputs)):
+            raise invalid(
+                f"the experts of {layer.name!r} compute in a way that Quantd cannot follow; "
+                "quantize this model with `quantctl checkpoint`"
+            )
         self._steps.append(_Step(layer, inputs, output.clone()))
         return output
 
@@ -239,7 +239,7 @@ def _is_routed(layer: Layer) -> bool:
 def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
     def is_same(x: Any, y: Any) -> bool:
         if isinstance(x, Tensor) and isinstance(y, Tensor):
-            return torch.equal(x, y)
+            return bool(torch.equal(x, y))
         return x is y or (isinstance(x, int | float | str) and type(x) is type(y) and x == y)
 
     return len(a) == len(b) and all(map(is_same, a, b))
@@ -262,7 +262,7 @@ def _replays(
                 return False
             run.reply(structure.output_for(hidden))
             previous = hidden
-        return torch.equal(run.take_logits(), logits)
+        return _are_same([run.take_logits()], [logits])
     except (TypeError, AttributeError, KeyError):  # It used what was left out.
         return False
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from quantd._errors import invalid
 from quantd._models.text_files import Chat, read, refusal
 
