@@ -23,14 +23,16 @@ from pathlib import Path
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "HF_DEACTIVATE_ASYNC_LOAD": "1"}
 os.environ.pop("QUANTD_SERVER", None)
+sys.path.append(os.path.join(os.path.dirname(__file__), "../interop"))
 
 import compressed_tensors.compressors  # noqa: F401  Imported once, for all the children.
+import quantd._models.calibration  # noqa: F401
 import torch
 import transformers
 import transformers.modeling_layers
 import transformers.quantizers.quantizer_compressed_tensors
 from tiny_models import GROUPS, Architecture, architectures
-from trials import REFUSED, RIGHT, SCHEMES, WRONG, Outcome, Subject, describe
+from trials import CALIBRATED, REFUSED, RIGHT, SCHEMES, WRONG, Outcome, Subject, describe
 
 ROOT = Path(__file__).resolve().parents[2]
 # Of the processor. An ordinary architecture takes a tenth of each, or less.
@@ -47,8 +49,11 @@ class Result:
     why_not_generated: str = ""  # If the float model's generate() fails, only the rest is tried.
 
 
-def try_architecture(architecture: Architecture, quantctl: Path, folder: Path, pipe: Connection):
+def try_architecture(
+    architecture: Architecture, options: argparse.Namespace, folder: Path, pipe: Connection
+):
     """Runs in a child. It reports as it goes, so that the parent knows how far a crash came."""
+    quantctl = options.quantctl.resolve()
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_TO_BUILD, SECONDS_IN_ALL))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
@@ -66,19 +71,20 @@ def try_architecture(architecture: Architecture, quantctl: Path, folder: Path, p
         return
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_IN_ALL, SECONDS_IN_ALL))
     pipe.send(Result(architecture, [Outcome("any", WRONG, "the process died")]))
-    pipe.send(Result(architecture, list(subject.outcomes()), "", subject.why_not_generated))
+    outcomes = [subject.calibrate()] if options.calibrate else list(subject.outcomes())
+    pipe.send(Result(architecture, outcomes, "", subject.why_not_generated))
 
 
-def results_of(chosen: list[Architecture], quantctl: Path, jobs: int) -> Iterator[Result]:
+def results_of(chosen: list[Architecture], options: argparse.Namespace) -> Iterator[Result]:
     """Each architecture gets a fork of this process, which has imported the libraries already."""
     context = multiprocessing.get_context("fork")
     waiting, running, latest = collections.deque(chosen), {}, {}
     gc.freeze()
     while waiting or running:
-        while waiting and len(running) < jobs:
+        while waiting and len(running) < options.jobs:
             architecture, folder = waiting.popleft(), tempfile.TemporaryDirectory()
             reader, writer = context.Pipe(duplex=False)
-            arguments = (architecture, quantctl, Path(folder.name), writer)
+            arguments = (architecture, options, Path(folder.name), writer)
             child = context.Process(target=try_architecture, args=arguments)
             child.start()
             writer.close()
@@ -115,15 +121,18 @@ def line_of(result: Result) -> str:
     return f"{name}: {', '.join(verdicts)}{''.join(details)}"
 
 
-def table_of(results: list[Result]) -> str:
-    rows = [["Architectures", "Built", *SCHEMES, "Any scheme"], ["---", *["--:"] * 5]]
+def table_of(results: list[Result], trials: list[str]) -> str:
+    rows = [
+        ["Architectures", "Built", *trials, "Any scheme"],
+        ["---", *["--:"] * (len(trials) + 2)],
+    ]
     for group in GROUPS:
         members = [each for each in results if each.architecture.group == group]
         if not members:
             continue
         built = [each for each in members if each.outcomes]
         row = [group.capitalize(), f"{len(built)} of {len(members)}"]
-        for scheme in SCHEMES:
+        for scheme in trials:
             outcomes = [o for each in built for o in each.outcomes if o.trial == scheme]
             verdicts = collections.Counter(each.verdict for each in outcomes)
             mostly = sum(map(is_mostly_quantized, outcomes))
@@ -138,6 +147,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev sweep", description=__doc__)
     parser.add_argument("names", nargs="*", help="only these model types, classes or groups")
     parser.add_argument("--sample", type=int, metavar="N", help="only N, chosen at random")
+    parser.add_argument("--calibrate", action="store_true", help="try `calibrate` instead")
     parser.add_argument("--seed", type=int, default=0, help="for --sample")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every outcome")
@@ -162,12 +172,13 @@ def main() -> int:
     torch.set_grad_enabled(False)
 
     results = []
-    for result in results_of(chosen, arguments.quantctl.resolve(), arguments.jobs):
+    for result in results_of(chosen, arguments):
         print(line_of(result), flush=True)
         results.append(result)
     if arguments.json:
         arguments.json.write_text(json.dumps([dataclasses.asdict(each) for each in results]))
-    print(f"\ntransformers {transformers.__version__}\n{table_of(results)}")
+    table = table_of(results, [CALIBRATED] if arguments.calibrate else SCHEMES)
+    print(f"\ntransformers {transformers.__version__}\n{table}")
 
     outcomes = [(each.architecture, outcome) for each in results for outcome in each.outcomes]
     wrong = {of.class_name for of, outcome in outcomes if outcome.verdict == WRONG}

@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import quantd
 import torch
+from quantd._models.texts import evaluation_texts
 from safetensors import safe_open
+from small_models import byte_tokenizer
 from tiny_models import Architecture, build, inputs_for
 
 RIGHT, REFUSED, WRONG = "right", "refused", "wrong"
@@ -19,6 +22,7 @@ RIGHT, REFUSED, WRONG = "right", "refused", "wrong"
 # or that loses its scales, is off by 1 or more.
 TOLERANCES = {"W4A16": (0.2, 0.4), "FP8_DYNAMIC": (0.05, 0.15), "W8A8": (0.05, 0.15)}
 SCHEMES = list(TOLERANCES)
+CALIBRATED = "Calibrated"
 
 
 @dataclasses.dataclass
@@ -165,6 +169,35 @@ class Subject:
             assert (
                 error < output_tolerance or self.error_beyond_rounding(folder, weights, name) < 0.02
             ), f"{name} is off by {error:.2f}"
+
+    def calibrate(self) -> Outcome:
+        """What calibration reports must be what transformers computes from its checkpoint."""
+        source, destination = self.folder / "source", self.folder / "calibrated"
+        tokenizer = byte_tokenizer()
+        tokenizer.save_pretrained(source)
+        options = {"samples": 6, "length": 64, "device": "cpu", "loaders": "transformers"}
+        try:
+            summary = quantd.calibrate(source, destination, scheme="W4A16", **options)
+            windows = evaluation_texts([], tokenizer, 8, 64)[0].windows
+
+            def predictions(folder: Path) -> Any:
+                model = type(self.model).from_pretrained(folder, dtype=torch.float32)
+                return model(input_ids=windows, use_cache=False).logits[:, :-1].log_softmax(-1)
+
+            p, q = predictions(source), predictions(destination)
+        except quantd.RequestError as error:
+            return Outcome(CALIBRATED, REFUSED, str(error).replace(str(self.folder), ""))
+        except Exception as error:
+            return Outcome(CALIBRATED, WRONG, describe(error))
+        loaded = float((p.exp() * (p - q)).nan_to_num().sum(-1).mean())
+        reported, nearest = (summary[key]["kl"] for key in ("evaluation", "nearest"))
+        # A mixture's random router makes both figures jump.
+        is_right = (
+            abs(loaded - reported) <= 0.25 * reported + 1e-7 and loaded <= 1.25 * nearest + 1e-7
+        )
+        detail = f"KL {loaded:.3g}, reported as {reported:.3g}, and {nearest:.3g} to nearest"
+        share = quantized_share(summary["tensors"])
+        return Outcome(CALIBRATED, RIGHT if is_right else WRONG, detail, share)
 
     def check_needs_dequantize(self, outcome: Outcome) -> None:
         """The key has a price, so the model must fail without it."""
