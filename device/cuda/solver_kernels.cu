@@ -1,5 +1,5 @@
 // Where scales are searched, each thread tries one candidate, as each lane of a vector does on the
-// CPU. Both add in the same order, so only the libraries' results tell the devices apart.
+// CPU. Within a row both add in the same order, so without statistics they give the same bytes.
 #include <algorithm>
 
 #include "device/cuda/ptx.cuh"
@@ -153,37 +153,132 @@ __global__ __launch_bounds__(kMostSearchedRows* kCandidatesAtOnce) void SearchKe
   }
 }
 
-// ---- Rounding a panel. A task is a run of coupled rows.
+// ---- Rounding a panel. A task is a run of coupled rows, which take turns, so a row's latency is
+// what counts. The first team rounds a row, while a second sums what earlier rows pass to the next.
+
+// So many columns' sums are in registers at once.
+constexpr int kStripColumns = 16;
 
 struct PanelRoom {
-  float errors[kWidestPanel * kCandidatesAtOnce];
+  float errors[kWidestPanel][kCandidatesAtOnce];
+  float pivots[kWidestPanel];
+  float inverse_pivots[kWidestPanel];
   float targets[kWidestPanel];
   float values[kWidestPanel];  // Under the best candidate so far.
+  // What the next row gets from the rows that were rounded before the present one.
+  float passed_on[kWidestPanel];
   float losses[kCandidatesAtOnce];
 };
 
-// What a weight should come to, after the errors of the panels and the rows that were rounded
-// before. Its row is coupled with those from `top` up to `bottom`.
-QUANTD_DEVICE_FN float TargetOf(const solver::PanelRounding& panel, int64_t top, int64_t bottom,
-                                int64_t row, int column) {
-  float shift = panel.shifts.Row(row)[column];
-  if (row + 1 < bottom) {
-    const float* const feedback = panel.row_factors.Row(row);
-    float sum = 0;
-#pragma unroll 8
-    for (int64_t done = row + 1; done < bottom; ++done)
-      sum = scalar::MulAdd(panel.shifts.Row(done)[column], feedback[done - top], sum);
-    shift += sum / feedback[row - top];
+// Adds what the errors of the columns from `end` to `width` pass to each column of a strip, whose
+// rows of the factor start at `feedback`.
+QUANTD_DEVICE_FN void SumEarlierColumns(const float* feedback, int end, int width,
+                                        const PanelRoom& room, float* sums) {
+  const auto error_of = [&](int column) { return room.errors[column][OwnCandidate()]; };
+  int done = width - 1;
+  for (; done >= end && done % 4 != 3; --done) {
+#pragma unroll
+    for (int i = 0; i < kStripColumns; ++i)
+      sums[i] = scalar::MulAdd(error_of(done), feedback[i * kWidestPanel + done], sums[i]);
   }
-  return shift + panel.weights.Row(row)[column];
+  for (; done >= end; done -= 4) {
+#pragma unroll
+    for (int i = 0; i < kStripColumns; ++i) {
+      const uint4 four =
+          __ldg(reinterpret_cast<const uint4*>(feedback + i * kWidestPanel + done - 3));
+      sums[i] = scalar::MulAdd(error_of(done), scalar::AsFloats(four.w), sums[i]);
+      sums[i] = scalar::MulAdd(error_of(done - 1), scalar::AsFloats(four.z), sums[i]);
+      sums[i] = scalar::MulAdd(error_of(done - 2), scalar::AsFloats(four.y), sums[i]);
+      sums[i] = scalar::MulAdd(error_of(done - 3), scalar::AsFloats(four.x), sums[i]);
+    }
+  }
 }
 
-// A column stays with one thread, so only the targets and the errors pass between threads.
+// RoundWithFeedback, with the same sums in the same order. That waits for each multiply-add in turn
+// and this overlaps those of a strip. Returns the loss.
 template <class Format>
-QUANTD_DEVICE_FN void RoundRow(const solver::PanelRounding& panel, int64_t row, PanelRoom& room) {
+QUANTD_DEVICE_FN float RoundInStrips(const Candidate& candidate, const float* factor, int width,
+                                     PanelRoom& room) {
+  float loss = 0;
+  for (int left = (width - 1) / kStripColumns * kStripColumns; left >= 0; left -= kStripColumns) {
+    const float* const feedback = factor + left * kWidestPanel;
+    float sums[kStripColumns] = {};
+    SumEarlierColumns(feedback, left + kStripColumns, width, room, sums);
+#pragma unroll
+    for (int own = kStripColumns - 1; own >= 0; --own) {
+      const int column = left + own;
+      if (column >= width) continue;
+      // These are loaded first, to arrive during the rounding.
+      float shares[kStripColumns] = {};
+#pragma unroll
+      for (int i = 0; i < own; ++i) shares[i] = __ldg(feedback + i * kWidestPanel + column);
+      const float target = room.targets[column];
+      const float wanted = scalar::MulAdd(sums[own], room.inverse_pivots[column], target);
+      const float value =
+          scalar::ValueOf<Format>(candidate, scalar::CodeOf<Format>(candidate, wanted));
+      const float error = target - value;
+#pragma unroll
+      for (int i = 0; i < own; ++i) sums[i] = scalar::MulAdd(error, shares[i], sums[i]);
+      room.errors[column][OwnCandidate()] = error;
+      const float cost = (wanted - value) * room.pivots[column];
+      loss = scalar::MulAdd(cost, cost, loss);
+    }
+  }
+  return loss;
+}
+
+// A row, and the run from `top` up to `bottom` that it is coupled with.
+struct Turn {
+  int64_t top;
+  int64_t bottom;
+  int64_t row;
+};
+
+// Fills `passed_on`. Each thread takes two columns, of which `shifts` always has enough.
+QUANTD_DEVICE_FN void SumEarlierRows(const solver::PanelRounding& panel, const Turn& turn,
+                                     PanelRoom& room) {
+  static_assert(kWidestPanel == 2 * kCandidatesAtOnce);
+  const float* const feedback = panel.row_factors.Row(turn.row - 1) + (turn.row + 1 - turn.top);
+  const auto* const shifts = reinterpret_cast<const float2*>(panel.shifts.Row(turn.row + 1));
+  const auto count = static_cast<int>(turn.bottom - turn.row - 1);
+  float2 sums = {};
+#pragma unroll 24
+  for (int64_t i = 0; i < count; ++i) {
+    const float2 shift = shifts[i * kCandidatesAtOnce + OwnCandidate()];
+    sums = {scalar::MulAdd(shift.x, feedback[i], sums.x),
+            scalar::MulAdd(shift.y, feedback[i], sums.y)};
+  }
+  room.passed_on[2 * OwnCandidate()] = sums.x;
+  room.passed_on[2 * OwnCandidate() + 1] = sums.y;
+}
+
+// What a weight should come to, after the errors of the panels and the rows that were rounded
+// before.
+QUANTD_DEVICE_FN float TargetOf(const solver::PanelRounding& panel, const Turn& turn, int column,
+                                const PanelRoom& room) {
+  float shift = panel.shifts.Row(turn.row)[column];
+  const float weight = panel.weights.Row(turn.row)[column];
+  if (turn.row + 1 < turn.bottom) {
+    const float* const from_pivot = panel.row_factors.Row(turn.row) + (turn.row - turn.top);
+    shift += scalar::MulAdd(panel.shifts.Row(turn.row + 1)[column], from_pivot[1],
+                            room.passed_on[column]) /
+             from_pivot[0];
+  }
+  return shift + weight;
+}
+
+// Each column's weight, shift and value stay with one thread.
+template <class Format>
+QUANTD_DEVICE_FN void RoundRow(const solver::PanelRounding& panel, const Turn& turn,
+                               PanelRoom& room) {
   const solver::Scales& scales = panel.scales;
   const auto width = static_cast<int>(panel.weights.columns);
-  const int64_t index = scales.IndexOf(panel.rows[row], panel.block);
+  const auto for_own_columns = [&](const auto& visit) {
+    for (int column = threadIdx.x; column < width; column += blockDim.x) visit(column);
+  };
+  for_own_columns([&](int column) { room.targets[column] = TargetOf(panel, turn, column, room); });
+  __syncthreads();
+  const int64_t index = scales.IndexOf(panel.rows[turn.row], panel.block);
   Reach reach = {};
   for (int column = 0; column < width; ++column) reach.Include(room.targets[column]);
   const auto candidate_at = [&](int i) {
@@ -195,38 +290,38 @@ QUANTD_DEVICE_FN void RoundRow(const solver::PanelRounding& panel, int64_t row, 
   int best = 0;
   const int count = panel.chooses_scales ? scales.candidates : 1;
   for (int first = 0; first < count; first += kCandidatesAtOnce) {
-    const Candidate own = candidate_at(first + OwnCandidate());
-    float loss = 0;
-    scalar::RoundWithFeedback<Format, 1, kCandidatesAtOnce>(
-        &own, room.targets, width, panel.column_factor, room.errors + OwnCandidate(), &loss);
-    room.losses[OwnCandidate()] = loss;
+    if (OwnTeam() == 0) {
+      room.losses[OwnCandidate()] = RoundInStrips<Format>(candidate_at(first + OwnCandidate()),
+                                                          panel.column_factor, width, room);
+    } else if (first == 0 && turn.row > turn.top) {
+      SumEarlierRows(panel, turn, room);
+    }
     __syncthreads();
     if (const int winner = contest.Offer(room.losses); winner >= 0) {
       best = first + winner;
-      for (int i = OwnCandidate(); i < width; i += kCandidatesAtOnce)
-        room.values[i] = room.targets[i] - room.errors[i * kCandidatesAtOnce + winner];
+      for_own_columns([&](int i) { room.values[i] = room.targets[i] - room.errors[i][winner]; });
     }
     __syncthreads();
   }
   const Candidate chosen = candidate_at(best);
   if (panel.chooses_scales && threadIdx.x == 0) scales.Store(index, chosen.code, chosen.zero_point);
-  for (int column = OwnCandidate(); column < width; column += kCandidatesAtOnce)
-    scalar::Settle<Format>(panel, row, column, chosen, room.values[column]);
+  for_own_columns(
+      [&](int i) { scalar::Settle<Format>(panel, turn.row, i, chosen, room.values[i]); });
 }
 
 template <class Format>
-__global__ __launch_bounds__(kCandidatesAtOnce, 1) void PanelKernel(
-    int64_t tasks, const solver::PanelRounding panel) {
+__global__ __launch_bounds__(2 * kCandidatesAtOnce,
+                             1) void PanelKernel(int64_t tasks, const solver::PanelRounding panel) {
   PanelRoom& room = *reinterpret_cast<PanelRoom*>(SharedMemory());
+  for (int column = threadIdx.x; column < panel.weights.columns; column += blockDim.x) {
+    room.pivots[column] = panel.column_factor[column * kWidestPanel + column];
+    room.inverse_pivots[column] = 1 / room.pivots[column];
+  }
   for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
     const int64_t top = task * panel.coupled_rows;
     const int64_t bottom = scalar::Min(top + panel.coupled_rows, panel.weights.rows);
-    for (int64_t row = bottom - 1; row >= top; --row) {
-      for (int column = OwnCandidate(); column < panel.weights.columns; column += kCandidatesAtOnce)
-        room.targets[column] = TargetOf(panel, top, bottom, row, column);
-      __syncthreads();
-      RoundRow<Format>(panel, row, room);
-    }
+    for (int64_t row = bottom - 1; row >= top; --row)
+      RoundRow<Format>(panel, {top, bottom, row}, room);
   }
 }
 
@@ -252,9 +347,10 @@ cudaError_t EnqueueStep(const solver::ScaleSearch& step, cudaStream_t stream) {
 }
 
 cudaError_t EnqueueStep(const solver::PanelRounding& step, cudaStream_t stream) {
+  const int teams = step.coupled_rows > 1 ? 2 : 1;
   return WithFormat(solver::CodeFormats{}, step.scales.y, [&]<class Format>(Format) {
     return EnqueueTasks(PanelKernel<Format>, CeilDiv(step.weights.rows, step.coupled_rows),
-                        kCandidatesAtOnce, sizeof(PanelRoom), stream, step);
+                        teams * kCandidatesAtOnce, sizeof(PanelRoom), stream, step);
   });
 }
 

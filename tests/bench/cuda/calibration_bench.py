@@ -5,14 +5,14 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import quantd
 import torch
 from torch import Tensor
 
 TOKENS = 16384
-COUPLED_ROWS = 128
-GROUPS = {"dtype": "int4", "scale_dtype": "bfloat16", "col_block_size": 128}
+GROUPS: dict[str, Any] = {"dtype": "int4", "scale_dtype": "bfloat16", "col_block_size": 128}
 
 
 def median_seconds(call: Callable[[], object], repeats: int) -> float:
@@ -68,11 +68,12 @@ def main() -> None:
     x = activations(options.columns)
     weights = (torch.randn(options.rows, options.columns, device="cuda") / 50).bfloat16()
     gram = quantd.gram(x)
-    gradients = activations(options.rows).split(COUPLED_ROWS, 1)
-    coupled = {
-        "input_cross": quantd.cross(x, x + torch.randn_like(x) / 50),
-        "output_gram": torch.cat([quantd.gram(run) for run in gradients]),
-    }
+    input_cross = quantd.cross(x, x + torch.randn_like(x) / 50)
+    gradients = activations(options.rows)
+
+    def coupling(rows: int) -> dict[str, Tensor]:
+        squares = [quantd.gram(run) for run in gradients.split(rows, 1)]
+        return {"gram": gram, "input_cross": input_cross, "output_gram": torch.cat(squares)}
 
     print(f"{torch.cuda.get_device_name()}, {options.rows} x {options.columns}\n")
     print("| Call | GPU, ms | CPU, ms | GPU's loss | CPU's loss |\n|---|--:|--:|--:|--:|")
@@ -80,8 +81,9 @@ def main() -> None:
     for name, given, changes in [
         ("nearest", {}, {"candidates": 1}),
         ("with gram", {"gram": gram}, {}),
-        ("with gram, input_cross and output_gram", {"gram": gram, **coupled}, {}),
         ("with gram, a scale for each row", {"gram": gram}, {"col_block_size": options.columns}),
+        ("with all statistics, 256 rows coupled", coupling(256), {}),
+        ("with all statistics, 1024 rows coupled", coupling(1024), {}),
     ]:
         attributes = GROUPS | changes
         judge = partial(loss, weights, gram, width=attributes["col_block_size"])
