@@ -283,11 +283,11 @@ def test_a_killed_run_gives_the_same_bytes(quantctl, tmp_path):
 
 def test_memory_does_not_grow_with_depth(tmp_path):
     program = (
-        "import quantd, resource, sys\n"
+        "import quantd, sys\n"
         "quantd.calibrate(*sys.argv[1:], scheme='W4A16', samples=4, length=32, device='cpu')\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    sizes = {"hidden_size": 256, "intermediate_size": 1024, "head_dim": 64}
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "head_dim": 128}
 
     def peak(depth):
         model = small_models.build(dtype=torch.float32, num_hidden_layers=depth, **sizes)
@@ -295,8 +295,8 @@ def test_memory_does_not_grow_with_depth(tmp_path):
         command = [sys.executable, "-c", program, source, tmp_path / f"{depth}-out"]
         return int(subprocess.check_output(command)) << 10
 
-    # The 18 further blocks have 68 MiB of weights.
-    assert peak(20) - peak(2) < 34 << 20
+    # The further blocks have 135 MiB of weights.
+    assert peak(10) - peak(1) < 67 << 20
 
 
 def test_the_card_has_the_figures_and_no_file_name(llama, tmp_path):

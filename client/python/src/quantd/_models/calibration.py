@@ -1,6 +1,7 @@
 """One whole calibration: the plan, the passes through the model, the evaluation and the files."""
 
 import contextlib
+import gc
 import hashlib
 import importlib.metadata
 import json
@@ -212,7 +213,9 @@ def calibrate(
             listener.say("Going on from where an earlier run stopped.")
         with contextlib.closing(progress):
             job.run(work, progress)
+            # The evaluation builds its own models, and this one's modules refer to one another.
             del job, model
+            gc.collect()
             facts["seconds"] = time.monotonic() - started[0]
             facts["cpu_seconds"] = time.process_time() - started[1]
             figures = evaluate_work(
