@@ -11,6 +11,11 @@ if(QUANTD_CXX_RUNTIME AND NOT SKBUILD)
   foreach(name IN LISTS QUANTD_CXX_RUNTIME)
     file(REAL_PATH ${QUANTD_CXX_RUNTIME_DIR}/${name} library)
     install(FILES ${library} DESTINATION lib/quantd RENAME ${name})
+    # Nine tenths of conda-forge's are debugging information.
+    install(CODE "if(CMAKE_INSTALL_DO_STRIP)
+      execute_process(COMMAND \"${CMAKE_STRIP}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/lib/quantd/${name}\"
+        COMMAND_ERROR_IS_FATAL ANY)
+    endif()")
   endforeach()
 endif()
 install(FILES deploy/systemd/quantd.service DESTINATION lib/systemd/system)
