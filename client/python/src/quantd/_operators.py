@@ -107,9 +107,9 @@ class Operators:
             candidates: how many scales are tried; 1 takes the dynamic operators' own. By default
                 64.
             tokens: how many gram has seen; with fewer, it is trusted less.
-            damping: is added to gram's diagonal, times its mean. By default 0.02.
-            cross_damping: the same, while x is fitted to a cross matrix. By default 0.25.
-            output_damping: is added to output_gram's diagonal, times itself. By default 1.0.
+            damping: is added to gram's diagonal, times its mean. By default 0.08.
+            cross_damping: the same, while x is fitted to a cross matrix. By default 0.5.
+            output_damping: is added to output_gram's diagonal, times itself. By default 0.5.
 
         Returns:
             y: the codes, in x's shape.

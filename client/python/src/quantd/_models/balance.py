@@ -31,16 +31,15 @@ class Powers:
 
 
 WEIGHTS_ALONE = Powers(0.075, 0.25)
+WITH_GROUPED_ACTIVATIONS = Powers(0.12, 0.25)
 WITH_ACTIVATIONS = Powers(0.25, 0.25)
 
 
 def _powers_for(target: Target) -> Powers | None:
     activations = target.activations
-    has_fine_activations = activations is None or (
-        activations.dtype == "float8_e4m3fn" and not activations.is_static
-    )
-    if not has_fine_activations:
-        return WITH_ACTIVATIONS
+    # The error of FP8 with a scale from the token itself does not depend on the other columns.
+    if activations and (activations.dtype != "float8_e4m3fn" or activations.is_static):
+        return WITH_GROUPED_ACTIVATIONS if activations.group_size else WITH_ACTIVATIONS
     return WEIGHTS_ALONE if target.weights.bits == 4 else None
 
 

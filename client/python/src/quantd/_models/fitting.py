@@ -14,7 +14,8 @@ from quantd._models import tokens
 from quantd._models.layers import Matrix
 from quantd._models.rounding import Codes, WeightFormat
 
-SOLVER_OPTIONS: dict[str, Any] = {"candidates": 64}
+# Twice the usual number gains a few percent, for a small share of the backward pass's time.
+_THOROUGH_CANDIDATES = 128
 # Each call of gram or cross also copies its sum, so it should get many tokens.
 _SAMPLES_AT_ONCE = 4
 
@@ -80,9 +81,9 @@ def _attempts(
     statistics: Mapping[str, Any], output_gram: Tensor | None
 ) -> Iterator[dict[str, Any]]:
     """Each trusts the data less than the one before."""
-    yield {**statistics, "output_gram": output_gram}
     if output_gram is not None:
-        yield dict(statistics)
+        yield {**statistics, "output_gram": output_gram, "candidates": _THOROUGH_CANDIDATES}
+    yield dict(statistics)
     if statistics.keys() & {"cross", "input_cross"}:
         yield {name: statistics[name] for name in ("gram", "tokens")}
     if statistics:
@@ -105,7 +106,7 @@ def fit(
             return Fit(codes, values, statistics.get("tokens", 0), is_fallback)
 
         results = (
-            decoded(form.solve(weight, **SOLVER_OPTIONS, **attempt), is_fallback=index > 0)
+            decoded(form.solve(weight, **attempt), is_fallback=index > 0)
             for index, attempt in enumerate(_attempts(statistics, output_gram))
         )
         if held is None or len(held.x) == 0:

@@ -170,7 +170,14 @@ def _find_blocks(network: Any, folder: Folder) -> tuple[str, nn.ModuleList]:
             f"{str(folder.path)!r} has no list of blocks to run one at a time; quantize it with "
             "`quantctl checkpoint`"
         )
-    return max(lists, key=lambda e: (len(e[1]) == depth, sum(p.numel() for p in e[1].parameters())))
+    # A tower for images has blocks too.
+    decoder = set(network.get_decoder().modules())
+
+    def likelihood(entry: tuple[str, nn.ModuleList]) -> tuple[bool, bool, int]:
+        _, blocks = entry
+        return blocks in decoder, len(blocks) == depth, sum(p.numel() for p in blocks.parameters())
+
+    return max(lists, key=likelihood)
 
 
 class Model:
