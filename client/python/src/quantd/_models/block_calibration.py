@@ -5,9 +5,10 @@ through the quantized block, and wait at each layer while it is solved. A layer 
 inputs that it will really get, and repairs what it can of the errors before it.
 """
 
+import ctypes
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from quantd._models.sensitivity import Sensitivity
 from quantd._models.structure import BlockStructure
 
 _OBSERVED_BATCHES = 3
+_BATCHES_BETWEEN_TRIMS = 16
 # Fixed scales are for floats, which lose nothing by leaving room for louder text.
 _ACTIVATION_HEADROOM = 2.0
 # As far as the solver's search enlarges a block's scale.
@@ -42,6 +44,14 @@ class BlockResult:
     float_amaxes: dict[str, float] = field(default_factory=dict)
     fallbacks: list[str] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
+
+
+def _trimming(batches: Iterable[int]) -> Iterator[int]:
+    """glibc leaves the gaps between PyTorch's tensors resident, unless it is asked now and then."""
+    for batch in batches:
+        yield batch
+        if (batch + 1) % _BATCHES_BETWEEN_TRIMS == 0:
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -73,22 +83,22 @@ class BlockCalibration:
         self._held = 0
         self.result = BlockResult()
 
-    def run(self, exact: Sequence[Call], rounded: Sequence[Call]) -> tuple[list[Any], list[Any]]:
-        """Returns the outputs of the float block and of the quantized one."""
+    def run(self, exact: list[Call], rounded: list[Call]) -> list[Any]:
+        """Uses up the calls. Returns the float block's outputs, and then the quantized one's."""
         self._held = len(exact) - 1
         self._balance(exact[:_OBSERVED_BATCHES])
         self._unsolved = formats_for(self._block.matrices, self._targets, _SCALE_HEADROOM)
-        with self._block.intercepted(self._record):
-            exact_outputs = [self._block.run(call) for call in exact]
         if self._structure.stream_factors:
             self._drifts = [_rows(a.hidden - b.hidden) for a, b in zip(exact, rounded, strict=True)]
-        outputs = self._run_and_solve(rounded)
+        with self._block.intercepted(self._record):
+            outputs = [self._block.consume(exact.pop(0)) for _ in _trimming(range(len(exact)))]
+        outputs += self._run_and_solve(rounded)
         for matrix in list(self._unsolved):
             self._solve_group(matrix, {})
         for cache in self._block.caches:
             for side, amax in cache.amaxes.items():
                 self._note(f"{cache.name}:{side}_amax", _ACTIVATION_HEADROOM * amax)
-        return exact_outputs, outputs
+        return outputs
 
     def _note(self, name: str, value: float) -> None:
         self.result.tensors[name] = torch.tensor([value], dtype=torch.float32, device="cpu")
@@ -122,9 +132,10 @@ class BlockCalibration:
             self._exact_inputs[layer].append(_rows(x))
         return y
 
-    def _run_and_solve(self, calls: Sequence[Call]) -> list[Any]:
+    def _run_and_solve(self, calls: list[Call]) -> list[Any]:
         with self._block.intercepted(lambda layer, *inputs: pause((layer, inputs))):
-            runs = [Paused(functools.partial(self._block.run, call)) for call in calls]
+            runs = [Paused(functools.partial(self._block.consume, call)) for call in calls]
+            calls.clear()
             while waiting := {i: run for i, run in enumerate(runs) if not run.has_returned}:
                 layer = min(
                     (run.value[0] for run in waiting.values()), key=self._block.layers.index
@@ -135,7 +146,7 @@ class BlockCalibration:
                 else:
                     self._solve_group(layer, inputs)
                 exact = self._exact_outputs.pop(layer, [])
-                for batch in list(inputs):
+                for batch in _trimming(list(inputs)):
                     y = layer(*inputs.pop(batch))
                     if factor := self._structure.stream_factors.get(layer):
                         self._drifts[batch].add_(exact[batch] - _rows(y), alpha=factor)

@@ -19,6 +19,7 @@ from torch import Tensor
 from quantd._errors import error_for, invalid
 from quantd._models import evaluation, reports, sensitivity, tokens
 from quantd._models.block_calibration import BlockCalibration
+from quantd._models.chain import Relay, rehearse
 from quantd._models.model import Architecture, Model, Run, choose_device, hidden_of, refusing
 from quantd._models.outcome import evaluate_work
 from quantd._models.plan import Targets, check_followed, read_targets
@@ -109,22 +110,26 @@ class _Job:
             sensitivity.measure(model, self.structure, self.batches[:-1], work, progress)
         elif self.goes_backward:
             progress.skip(len(blocks) * (sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST))
-        exact, rounded = ([Run(model, batch) for batch in self.batches] for _ in range(2))
-        outputs: list[Any] = []
-        for at, structure in enumerate(blocks.values()):
-            if finished is not None and at <= finished:
-                if at == 0:
-                    outputs = work.load_streams("streams", finished, model.device)
-                outputs = [structure.output_for(hidden_of(output)) for output in outputs]
-                progress.skip(sensitivity.CALIBRATION_COST)
-            else:
-                outputs = self._calibrate(at, exact, rounded, work)
-                progress.advance("Calibrating", sensitivity.CALIBRATION_COST)
-            for run, output in zip(exact + rounded, outputs, strict=True):
-                run.reply(output)
+        start = 0 if finished is None else finished + 1
+        progress.skip(sensitivity.CALIBRATION_COST * start)
+        runs = self._runs_from(start, work)
+        for at in range(start, len(blocks)):
+            self._calibrate(at, runs, work)
+            progress.advance("Calibrating", sensitivity.CALIBRATION_COST)
 
-    def _calibrate(self, at: int, exact: list[Run], rounded: list[Run], work: Work) -> list[Any]:
-        model, index = self.model, self.order[at]
+    def _runs_from(self, start: int, work: Work) -> Sequence[Run | Relay]:
+        """Those of the float model, and then those of the quantized one."""
+        if not self.structure.is_chain:
+            return [Run(self.model, batch) for batch in 2 * self.batches]
+        rehearsals = [rehearse(self.model, self.structure, batch)[:2] for batch in self.batches]
+        if start == 0:
+            return [Relay(calls, first.clone()) for calls, first in 2 * rehearsals]
+        streams = work.load_streams("streams", start - 1, self.model.device)
+        pairs = zip(2 * rehearsals, streams, strict=True)
+        return [Relay(calls[start:], hidden) for (calls, _), hidden in pairs]
+
+    def _calibrate(self, at: int, runs: Sequence[Run | Relay], work: Work) -> None:
+        model, index, count = self.model, self.order[at], len(self.batches)
         with model.loaded(index) as block:
             felt = {}
             if self.goes_backward:
@@ -132,8 +137,11 @@ class _Job:
             calibration = BlockCalibration(
                 model, block, self.structure.blocks[index], self.targets, felt
             )
-            both = calibration.run([run.call for run in exact], [run.call for run in rounded])
-        outputs = [*both[0], *both[1]]
+            outputs = calibration.run(
+                [run.take_call() for run in runs[:count]], [run.take_call() for run in runs[count:]]
+            )
+        for run, output in zip(runs, outputs, strict=True):
+            run.reply(output)
         notes = vars(calibration.result).copy()
         work.save("block", at, notes.pop("tensors"), notes)
         if self.structure.is_chain:
@@ -141,7 +149,6 @@ class _Job:
             work.remove("streams", at - 1)
         work.remove("sensitivity", at)
         work.remove("gradients", 0)
-        return outputs
 
 
 def _check_room(work: Work, needed: int) -> None:

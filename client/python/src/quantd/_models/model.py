@@ -143,7 +143,10 @@ class Part:
         return [matrix for layer in self.layers for matrix in layers.matrices_of(layer)]
 
     def run(self, call: Call) -> Any:
-        call = call.with_hidden(call.hidden.clone())  # Some blocks write to their input.
+        return self.consume(call.with_hidden(call.hidden.clone()))
+
+    def consume(self, call: Call) -> Any:
+        """For a call that is not used again, since some blocks write to their input."""
         return type(self.module).forward(self.module, *call.args, **call.kwargs)
 
     @contextlib.contextmanager
@@ -323,6 +326,9 @@ class Run:
         assert not self.has_ended
         call: Call = self._paused.value
         return call
+
+    def take_call(self) -> Call:
+        return self.call
 
     def take_logits(self) -> Tensor:
         assert self.has_ended

@@ -14,6 +14,7 @@ from torch import Tensor
 
 import quantd
 from quantd._models import tokens
+from quantd._models.chain import rehearse
 from quantd._models.layers import Layer
 from quantd._models.model import Call, Model, Part, Run, hidden_of
 from quantd._models.progress import Progress
@@ -107,45 +108,45 @@ def _backward(
     return collector.tensors()
 
 
+def _forward(
+    model: Model, calls: Sequence[Sequence[Call]], work: Work, progress: Progress
+) -> list[Tensor]:
+    """From the first block's input in `work`, adds the others' and returns the last one's output."""
+    start = work.latest("inputs") or 0
+    progress.skip(FORWARD_COST * start)
+    streams = work.load_streams("inputs", start, model.device)
+    for at in range(start, len(calls)):
+        with model.loaded(calls[at][0].block) as block:
+            for i, call in enumerate(calls[at]):
+                streams[i] = hidden_of(block.consume(call.with_hidden(streams[i])))
+        work.save_streams("inputs", at + 1, streams)
+        progress.advance(_STAGE, FORWARD_COST)
+    return streams
+
+
 def measure(
     model: Model, structure: Structure, batches: Sequence[Tensor], work: Work, progress: Progress
 ) -> None:
     """Leaves a file for each block in `work`, and goes on from where an earlier run stopped."""
-    order = list(structure.blocks)
-    runs = [Run(model, batch) for batch in batches]
-    # The last place in `order` whose block has no gradient at its input yet.
-    start = (first if (first := work.latest("gradients", min)) is not None else len(order)) - 1
-    is_fresh = start == len(order) - 1
-    nothing = torch.empty(0)
-    calls = []
-    streams = [run.call.hidden for run in runs]
-    work.save_streams("inputs", 0, streams)
-    for at, index in enumerate(order):
-        calls.append([run.call.with_hidden(nothing) for run in runs])
-        if not is_fresh or work.has("inputs", at + 1):
-            streams = work.load_streams("inputs", at + 1, model.device) if is_fresh else streams
-            progress.skip(FORWARD_COST)
-        else:
-            with model.loaded(index) as block:
-                streams = [hidden_of(block.run(run.call)) for run in runs]
-            work.save_streams("inputs", at + 1, streams)
-            progress.advance(_STAGE, FORWARD_COST)
-        if at + 1 < len(order):
-            for run, hidden in zip(runs, streams, strict=True):
-                run.reply(structure.blocks[index].output_for(hidden))
-    if is_fresh:
-        last = structure.blocks[order[-1]]
-        gradients = [_stream_gradient(run, last, streams[i], i) for i, run in enumerate(runs)]
+    blocks = list(structure.blocks.values())
+    by_batch, firsts, runs = zip(*(rehearse(model, structure, b) for b in batches), strict=True)
+    calls = list(zip(*by_batch, strict=True))
+    if (done := work.latest("gradients", min)) is None:
+        work.save_streams("inputs", 0, firsts)
+        gradients = _forward(model, calls, work, progress)
+        for i, run in enumerate(runs):
+            gradients[i] = _stream_gradient(run, blocks[-1], gradients[i], seed=i)
+        done = len(blocks)
     else:
-        gradients = work.load_streams("gradients", start + 1, model.device)
-    del runs, streams
-    progress.skip(BACKWARD_COST * (len(order) - 1 - start))
-    for at in range(start, -1, -1):
+        gradients = work.load_streams("gradients", done, model.device)
+        progress.skip(FORWARD_COST * len(blocks) + BACKWARD_COST * (len(blocks) - done))
+    del firsts, runs
+    for at in reversed(range(done)):
         inputs = work.load_streams("inputs", at, model.device)
         given = [call.with_hidden(x) for call, x in zip(calls[at], inputs, strict=True)]
-        with model.loaded(order[at]) as block:
-            found = _backward(block, structure.blocks[order[at]], given, gradients)
-        work.save("sensitivity", at, found)
+        with model.loaded(given[0].block) as block:
+            work.save("sensitivity", at, _backward(block, blocks[at], given, gradients))
+        del inputs, given
         work.save_streams("gradients", at, gradients)
         work.remove("gradients", at + 1)
         work.remove("inputs", at + 1)
