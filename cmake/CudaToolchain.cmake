@@ -22,8 +22,9 @@ if(QUANTD_CUDA)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   find_package(CUDAToolkit 12 REQUIRED)
-  # They name the older compiler's C++ library, which lacks what the other files need.
-  set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES "")
+  # nvcc's other folders have the older compiler's C++ library, which lacks what our files need.
+  file(REAL_PATH ${CUDA_cudart_static_LIBRARY} runtime)
+  cmake_path(GET runtime PARENT_PATH CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES)
 
   # The arithmetic must be the CPU's: no fused multiply-add, and by default no flushed subnormals.
   target_compile_options(quantd_options INTERFACE

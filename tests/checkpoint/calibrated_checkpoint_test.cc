@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "checkpoint/band_codec.h"
 #include "checkpoint/checkpoint.h"
@@ -121,7 +122,8 @@ TEST_F(CalibratedCheckpointTest, EverySchemeReadsBackAsTheSolversValues) {
                        {"negative_scales", scheme.name == "W4A16"},
                        {"candidates", int64_t{2}}});
     const Tensors solved = operators_.Run("calibrated_quant", {{"x", other}}, attributes).value();
-    for (const auto& [part, tensor] : solved) results[name + ":" + part] = AsBytes(tensor);
+    for (const auto& [part, tensor] : solved)
+      results[absl::StrCat(name, ":", part)] = AsBytes(tensor);
     ASSERT_TRUE(IsOk(Write(request, results)));
 
     Tensors codes = {{"x", solved.at("y")}, {"scales", solved.at("scale")}};

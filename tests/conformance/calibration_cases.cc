@@ -15,7 +15,7 @@ using enum DType;
 using reference::Matrix;
 
 template <class T>
-T AttributeOr(const OpCall& call, const char* name, T fallback) {
+T AttributeOr(const OpCall& call, const char* name, const T& fallback) {
   const auto found = call.attributes.find(name);
   return found == call.attributes.end() ? fallback : std::get<T>(found->second);
 }
