@@ -367,3 +367,53 @@ def test_a_dry_run_says_the_disk_that_is_needed(llama, tmp_path):
 
     library.calibrate(llama, out, scheme="W4A16", progress=measure, **SMALL)
     assert max(sizes) <= planned["calibration"]["disk_bytes"] < 3 * max(sizes)
+
+
+def test_the_callers_settings_change_nothing(llama, tmp_path):
+    library.calibrate(llama, tmp_path / "a", scheme="NVFP4", **SMALL)
+    torch.set_default_dtype(torch.float16)
+    try:
+        with torch.inference_mode(), torch.device("meta"):
+            library.calibrate(llama, tmp_path / "b", scheme="NVFP4", **SMALL)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+def test_an_exception_from_progress_stops_an_evaluation(llama):
+    with pytest.raises(Stop):
+        library.evaluate(llama, llama, progress=stopping_after(1), **CLOSING)
+
+
+@pytest.mark.parametrize("scheme", ["W4A16", "NVFP4"])
+def test_calibrating_in_bfloat16_is_as_good(llama, tmp_path, monkeypatch, scheme):
+    def kl_with(has_bfloat16):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+        summary = library.calibrate(llama, tmp_path / str(has_bfloat16), scheme=scheme, **SMALL)
+        return summary["evaluation"]["kl"]
+
+    assert kl_with(True) == pytest.approx(kl_with(False), rel=0.2)
+
+
+def test_a_link_in_place_of_the_work_folder_is_not_emptied(llama, tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/keep.txt").write_text("mine")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / WORK).symlink_to(tmp_path / "notes")
+    with pytest.raises(library.RequestError):
+        library.calibrate(llama, tmp_path / "out", scheme="W4A16", **SMALL)
+    assert files_in(tmp_path / "notes") == {"keep.txt": b"mine"}
+
+
+def test_overlapping_groups_are_ranked_as_transformers_ranks_them(llama, tmp_path):
+    library.checkpoint(llama, tmp_path, scheme="W8A8")
+    config = json.loads((tmp_path / "config.json").read_text())["quantization_config"]
+    (group,) = config["config_groups"].values()
+    coarse = group | {"input_activations": group["input_activations"] | {"num_bits": 4}}
+    config["config_groups"] = {
+        "first": group | {"targets": ["Linear", "re:.*mlp.*"]},
+        "second": coarse | {"targets": ["re:.*down_proj"]},
+    }
+    edit_config(tmp_path, quantization_config=config)
+    kl = library.evaluate(llama, tmp_path, **CLOSING)["kl"]
+    assert kl == pytest.approx(loaded_figures(llama, tmp_path)[0], rel=0.15)

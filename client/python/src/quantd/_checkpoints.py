@@ -172,9 +172,7 @@ def run_calibration(
         return engine().Calibration(*request, str(kv_cache or ""), attention)
 
     make_plan([])  # A wrong argument is refused before the imports, which take seconds.
-    import torch
-
-    from quantd._models import calibration
+    from quantd._models import calibration, model
 
     settings = calibration.Settings(
         _files(text),
@@ -187,7 +185,7 @@ def run_calibration(
         bool(dry_run),
     )
     folders = _folder("source", source), _folder("destination", destination)
-    with torch.no_grad():
+    with model.own_settings():
         return calibration.calibrate(*folders, make_plan, settings, listener)
 
 
@@ -259,11 +257,9 @@ def run_evaluation(
 ) -> dict[str, Any]:
     """For `evaluate` and for quantctl."""
     _require_packages()
-    import torch
+    from quantd._models import evaluation, model
 
-    from quantd._models import evaluation
-
-    with torch.no_grad():
+    with model.own_settings():
         return evaluation.evaluate(
             _folder("source", source),
             _folder("quantized", quantized),

@@ -40,7 +40,7 @@ Inputs = Mapping[int, tuple[Tensor, ...]]
 @dataclass
 class BlockResult:
     tensors: dict[str, Tensor] = field(default_factory=dict)  # As the engine's writer reads them.
-    # The largest activations before any change, which rounding to nearest would have to cover.
+    # The ranges of the activations before any change, for the baseline of rounding to nearest.
     float_amaxes: dict[str, float] = field(default_factory=dict)
     fallbacks: list[str] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
@@ -76,6 +76,7 @@ class BlockCalibration:
         self._model, self._block, self._structure = model, block, structure
         self._targets, self._sensitivities = targets, sensitivities
         self._groups = {m: group.matrices for group in structure.groups for m in group.matrices}
+        # From the float block, by batch. A layer has the narrower, and what the stream needs.
         self._exact_inputs: dict[Layer, list[Tensor]] = defaultdict(list)
         self._exact_outputs: dict[Layer, list[Tensor]] = defaultdict(list)
         self._drifts: list[Tensor] = []  # The float stream less the quantized one, so far.
@@ -101,17 +102,22 @@ class BlockCalibration:
         return outputs
 
     def _note(self, name: str, value: float) -> None:
-        self.result.tensors[name] = torch.tensor([value], dtype=torch.float32, device="cpu")
+        self.result.tensors[name] = torch.tensor([value], dtype=torch.float32)
 
     def _balance(self, calls: Sequence[Call]) -> None:
         for cache in self._block.caches:
             cache.forget()
         observation = Observation(self._block, calls)
-        amaxes = {f"{m.name}:input_amax": amax for m, amax in observation.amaxes.items()}
+        amaxes: dict[str, float] = {}
+        for layer in self._block.layers:
+            kinds = [[layer]] if isinstance(layer, Matrix) else [layer.ups, layer.downs]
+            for alike in kinds:
+                amax = max(observation.amaxes.get(matrix, 0) for matrix in alike)
+                amaxes |= {f"{matrix.name}:input_amax": amax for matrix in alike}
         for cache in self._block.caches:
             amaxes |= {f"{cache.name}:{side}_amax": amax for side, amax in cache.amaxes.items()}
             cache.forget()
-        self.result.float_amaxes = amaxes
+        self.result.float_amaxes = {name: _ACTIVATION_HEADROOM * a for name, a in amaxes.items()}
         self.result.tensors |= balance(
             self._model, self._structure, self._targets, observation, self._sensitivities
         )
@@ -180,29 +186,32 @@ class BlockCalibration:
         self._reach(group, _covering(x for x, *_ in inputs.values()))
         self._solve(group, sample_of, list(inputs))
 
+    def _routed(
+        self, layer: Experts, index: int, inputs: Inputs, exact: Sequence[Tensor] | None
+    ) -> dict[int, Sample]:
+        """The tokens that the quantized model routes to an expert, as both models give them.
+
+        Each batch has few, so all but the held-out ones are joined as batch 0.
+        """
+        pieces = defaultdict(list)
+        for batch, (x, choices, shares) in inputs.items():
+            routed, ranks = torch.where(choices == index)
+            saliency = shares[routed, ranks].float().abs()
+            if (felt := self._saliency([layer], batch)) is not None:
+                saliency *= felt[routed]
+            piece = x[routed], (exact[batch] if exact else x)[routed], saliency
+            pieces[batch if batch == self._held else 0].append(piece)
+        joined = {batch: map(torch.cat, zip(*own, strict=True)) for batch, own in pieces.items()}
+        return {b: Sample(x, exact=given, saliency=s) for b, (x, given, s) in joined.items()}
+
     def _solve_experts(self, layer: Experts, inputs: Inputs) -> None:
-        """Each expert gets the tokens that the quantized model routes to it, from both models."""
-        exact_inputs = self._exact_inputs.pop(layer, None) or {
-            b: x for b, (x, *_) in inputs.items()
-        }
+        exact_inputs = self._exact_inputs.pop(layer, None)
         # A server quantizes the tokens once, for all experts.
         amax_of_all = _covering(x for x, *_ in inputs.values())
         output_gram = getattr(self._sensitivities.get(layer), "output_gram", None)
-        parts = [[b for b in inputs if b != self._held], [b for b in inputs if b == self._held]]
         amax = 0.0
         for index, expert in enumerate(layer.experts):
-            ups: dict[int, Sample] = {}
-            for batches in filter(None, parts):
-                pieces = []
-                for batch in batches:
-                    x, choices, shares = inputs[batch]
-                    routed, ranks = torch.where(choices == index)
-                    saliency = shares[routed, ranks].float().abs()
-                    if (felt := self._saliency([layer], batch)) is not None:
-                        saliency *= felt[routed]
-                    pieces.append((x[routed], exact_inputs[batch][routed], saliency))
-                x, exact, saliency = map(torch.cat, zip(*pieces, strict=True))
-                ups[batches[0]] = Sample(x, exact=exact, saliency=saliency)
+            ups = self._routed(layer, index, inputs, exact_inputs)
             wanted = {
                 batch: linear(layer.inner(expert, sample.exact), expert.down.weight)
                 for batch, sample in ups.items()
@@ -218,7 +227,7 @@ class BlockCalibration:
             self._reach([expert.down], amax)
             self._solve([expert.down], downs.__getitem__, list(downs), output_gram)
         # An expert that saw few tokens has not seen its loudest.
-        self._reach([expert.down for expert in layer.experts], amax)
+        self._reach(layer.downs, amax)
 
     def _reach(self, matrices: Sequence[Matrix], amax: float) -> None:
         """Sets up the rounding of their inputs."""

@@ -1,9 +1,8 @@
 """One whole calibration: the plan, the passes through the model, the evaluation and the files."""
 
 import contextlib
+import functools
 import gc
-import hashlib
-import importlib.metadata
 import json
 import os
 import shutil
@@ -14,18 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from quantd._errors import error_for, invalid
-from quantd._models import evaluation, reports, sensitivity, tokens
-from quantd._models.block_calibration import BlockCalibration
-from quantd._models.chain import Relay, rehearse
-from quantd._models.model import Architecture, Model, Run, choose_device, hidden_of, refusing
+from quantd._models import evaluation, reports, tokens
+from quantd._models.job import Job
+from quantd._models.model import Architecture, Model, choose_device
 from quantd._models.outcome import evaluate_work
-from quantd._models.plan import Targets, check_followed, read_targets
+from quantd._models.plan import read_targets
 from quantd._models.progress import Listener, Progress
 from quantd._models.stored import Folder
-from quantd._models.structure import Structure, survey
 from quantd._models.texts import calibration_texts
 from quantd._models.work import Work
 
@@ -57,98 +53,6 @@ def _working_dtype(folder: Folder, device: torch.device) -> torch.dtype:
     )
     is_own = folder.dtype_of(largest) == torch.bfloat16
     return torch.bfloat16 if is_own and is_fast else torch.float32
-
-
-class _Job:
-    """All that is decided before the long work starts."""
-
-    def __init__(self, model: Model, targets: Targets, batches: list[Tensor], quick: bool) -> None:
-        self.model, self.targets, self.batches = model, targets, batches
-        model.load_outside()
-        with refusing(model.folder, "run"):
-            self.structure: Structure = survey(model, batches[0])
-        self.order = list(self.structure.blocks)
-        self.goes_backward = self.structure.is_chain and not quick
-
-    @property
-    def cost(self) -> int:
-        backward = sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST if self.goes_backward else 0
-        return len(self.order) * (backward + sensitivity.CALIBRATION_COST)
-
-    def fingerprint(self, layers: str) -> str:
-        """Of everything that the results depend on."""
-        files = sorted(self.model.folder.path.glob("*.safetensors"))
-        facts = [
-            [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
-            [importlib.metadata.version(name) for name in ("quantd", "torch", "transformers")],
-            [self.model.folder.config, layers, self.goes_backward],
-            [cache.name for block in self.model.blocks for cache in block.caches],
-            [self.model.device.type, str(self.model.dtype), [b.tolist() for b in self.batches]],
-        ]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    def work_bytes(self, checkpoint_bytes: int) -> int:
-        """An upper bound, with the checkpoint itself."""
-        width = self.model.network.get_input_embeddings().weight.shape[1]
-        count = sum(batch.numel() for batch in self.batches)
-        stream: int = count * width * self.model.dtype.itemsize
-        if not self.goes_backward:
-            return 4 * stream + 2 * checkpoint_bytes
-        rows = [
-            len(layer.weight) if hasattr(layer, "weight") else width
-            for block in self.structure.blocks.values()
-            for layer in block.regular
-        ]
-        sensitivities: int = sum(4 * (n * sensitivity.coupled_rows(n, width) + count) for n in rows)
-        backward = (len(self.order) + 3) * stream
-        return sensitivities + max(backward, 5 * stream + 2 * checkpoint_bytes)
-
-    def run(self, work: Work, progress: Progress) -> None:
-        model, blocks = self.model, self.structure.blocks
-        finished = work.latest("streams") if self.structure.is_chain else None
-        if self.goes_backward and finished is None:
-            sensitivity.measure(model, self.structure, self.batches[:-1], work, progress)
-        elif self.goes_backward:
-            progress.skip(len(blocks) * (sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST))
-        start = 0 if finished is None else finished + 1
-        progress.skip(sensitivity.CALIBRATION_COST * start)
-        runs = self._runs_from(start, work)
-        for at in range(start, len(blocks)):
-            self._calibrate(at, runs, work)
-            progress.advance("Calibrating", sensitivity.CALIBRATION_COST)
-
-    def _runs_from(self, start: int, work: Work) -> Sequence[Run | Relay]:
-        """Those of the float model, and then those of the quantized one."""
-        if not self.structure.is_chain:
-            return [Run(self.model, batch) for batch in 2 * self.batches]
-        rehearsals = [rehearse(self.model, self.structure, batch)[:2] for batch in self.batches]
-        if start == 0:
-            return [Relay(calls, first.clone()) for calls, first in 2 * rehearsals]
-        streams = work.load_streams("streams", start - 1, self.model.device)
-        pairs = zip(2 * rehearsals, streams, strict=True)
-        return [Relay(calls[start:], hidden) for (calls, _), hidden in pairs]
-
-    def _calibrate(self, at: int, runs: Sequence[Run | Relay], work: Work) -> None:
-        model, index, count = self.model, self.order[at], len(self.batches)
-        with model.loaded(index) as block:
-            felt = {}
-            if self.goes_backward:
-                felt = sensitivity.load(work, at, block, self.batches[:-1], model.device)
-            calibration = BlockCalibration(
-                model, block, self.structure.blocks[index], self.targets, felt
-            )
-            outputs = calibration.run(
-                [run.take_call() for run in runs[:count]], [run.take_call() for run in runs[count:]]
-            )
-        for run, output in zip(runs, outputs, strict=True):
-            run.reply(output)
-        notes = vars(calibration.result).copy()
-        work.save("block", at, notes.pop("tensors"), notes)
-        if self.structure.is_chain:
-            work.save_streams("streams", at, [hidden_of(output) for output in outputs])
-            work.remove("streams", at - 1)
-        work.remove("sensitivity", at)
-        work.remove("gradients", 0)
 
 
 def _check_room(work: Work, needed: int) -> None:
@@ -185,7 +89,6 @@ def calibrate(
         )
     plan = make_plan(attention)
     targets = read_targets(plan.layers())
-    check_followed(model, targets)
     tokenizer = architecture.tokenizer()
     length = evaluation.window_length(model, settings.length)
     windows, texts = calibration_texts(
@@ -195,7 +98,7 @@ def calibrate(
         evaluation.check_tokens(model, each)
     vocabulary = min(tokenizer.vocab_size, len(model.network.get_input_embeddings().weight))
     del tokenizer
-    job = _Job(model, targets, tokens.batches_of(windows, vocabulary), settings.quick)
+    job = Job(model, targets, tokens.batches_of(windows, vocabulary), settings.quick)
 
     summary = json.loads(plan.summary())
     facts = {
@@ -225,16 +128,12 @@ def calibrate(
             gc.collect()
             facts["seconds"] = time.monotonic() - started[0]
             facts["cpu_seconds"] = time.process_time() - started[1]
-            figures = evaluate_work(
-                architecture,
-                device,
-                targets,
-                settings.kv_cache,
-                work,
-                order,
-                texts,
-                lambda: progress.advance("Evaluating", _EVALUATION_COST),
-            )
+            advance = functools.partial(progress.advance, "Evaluating", _EVALUATION_COST)
+            arguments = architecture, targets, settings.kv_cache, work, order, texts, advance
+            try:
+                figures = evaluate_work(device, *arguments)
+            except torch.OutOfMemoryError:  # In float32, a block may no longer fit the GPU.
+                figures = evaluate_work(torch.device("cpu"), *arguments)
         notes = [work.notes("block", at) for at in range(len(order))]
         for kind in "fallbacks", "unreached":
             facts[kind] = [name for block in notes for name in block[kind]]

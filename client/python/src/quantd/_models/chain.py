@@ -20,11 +20,11 @@ _NOTHING = torch.empty(0, device="cpu")
 def rehearse(model: Model, structure: Structure, batch: Tensor) -> tuple[list[Call], Tensor, Run]:
     """Each block's call without its stream, the first one's stream, and a run at the last block."""
     run = Run(model, batch)
-    first = run.call.hidden
-    calls = [run.call.with_hidden(_NOTHING)]
+    first = run.next_call().hidden
+    calls = [run.next_call().with_hidden(_NOTHING)]
     for block in list(structure.blocks.values())[:-1]:
         run.reply(block.output_for(first))
-        calls.append(run.call.with_hidden(_NOTHING))
+        calls.append(run.next_call().with_hidden(_NOTHING))
     return calls, first, run
 
 
@@ -34,7 +34,7 @@ class Relay:
     def __init__(self, calls: Iterable[Call], hidden: Tensor) -> None:
         self._calls, self._hidden = deque(calls), hidden
 
-    def take_call(self) -> Call:
+    def next_call(self) -> Call:
         hidden, self._hidden = self._hidden, _NOTHING
         return self._calls.popleft().with_hidden(hidden)
 

@@ -1,7 +1,7 @@
 """Makes a model round its activations as a compressed-tensors checkpoint declares."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,26 +34,30 @@ def _refusal(folder: Folder, fault: str) -> QuantdError:
     )
 
 
-def _closeness(targets: Sequence[str], names: Sequence[str], classes: Sequence[str]) -> int:
-    """As compressed-tensors ranks them: 3 for a name, 2 for an expression, 1 for a class."""
-    if any(name in targets for name in names):
-        return 3
-    expressions = [target[3:] for target in targets if target.startswith("re:")]
-    if any(re.match(expression, name) for expression in expressions for name in names):
-        return 2
-    return int(any(name in targets for name in classes))
+def _best_target(
+    targets: Iterable[str], names: Sequence[str], classes: Sequence[str]
+) -> str | None:
+    """As compressed-tensors ranks them: names, expressions and classes, each by the alphabet."""
+    ordered = sorted(targets)
+    matches = [t for t in ordered if t in names]
+    matches += [t for t in ordered if t[:3] == "re:" and any(re.match(t[3:], n) for n in names)]
+    matches += [t for t in ordered if t in classes]
+    return matches[0] if matches else None
 
 
 def round_as_declared(model: Model, config: Mapping[str, Any]) -> None:
     folder = model.folder
     stored = folder.activation_scales()
-    groups = list((config.get("config_groups") or {}).values())
+    groups: dict[str, Mapping[str, Any]] = {
+        target: group
+        for group in (config.get("config_groups") or {}).values()
+        for target in group.get("targets", ())
+    }
 
     def group_of(names: Sequence[str], classes: Sequence[str]) -> Mapping[str, Any]:
-        ranked = [(_closeness(group.get("targets", ()), names, classes), group) for group in groups]
-        closeness, group = max(ranked, key=lambda each: each[0], default=(0, {}))
-        is_ignored = _closeness(config.get("ignore") or (), names, classes)
-        return group if closeness and not is_ignored else {}
+        target = _best_target(groups, names, classes)
+        is_ignored = _best_target(config.get("ignore") or (), names, classes)
+        return groups[target] if target and not is_ignored else {}
 
     def rounding(arguments: Mapping[str, Any] | None, prefix: str) -> Rounding | None:
         if not arguments:

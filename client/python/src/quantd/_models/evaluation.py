@@ -1,6 +1,7 @@
 """Measures how far quantized models' predictions are from the float model's."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,16 @@ from torch import Tensor
 
 from quantd._errors import invalid
 from quantd._models import declared
-from quantd._models.model import Architecture, Model, Part, Run, choose_device, hidden_of, refusing
+from quantd._models.model import (
+    Architecture,
+    Call,
+    Model,
+    Part,
+    Run,
+    choose_device,
+    hidden_of,
+    refusing,
+)
 from quantd._models.progress import Listener, Progress
 from quantd._models.stored import Folder
 from quantd._models.texts import Text, evaluation_texts
@@ -82,58 +92,87 @@ def _relative_error(output: Any, exact: Any) -> float:
     return float(((output - exact).norm(dim=-1) / exact.norm(dim=-1).clamp(min=1e-30)).mean())
 
 
+class _Contender:
+    """A variant on its way through the windows, and what has been measured of it."""
+
+    def __init__(self, variant: Variant, exact: Model, windows: Sequence[Tensor]) -> None:
+        self._variant = variant
+        variant.model.load_outside()
+        variant.prepare(None, variant.model.outside)
+        variant.model.share_outside(exact)
+        self._runs = [Run(variant.model, window[None]) for window in windows]
+        self.block_errors: list[dict[str, Any]] = []
+        self.compared: list[Tensor] = []
+
+    def run_block(self, index: int, exact_calls: Sequence[Call]) -> list[Any]:
+        """Returns what the block makes of the float model's own inputs."""
+        with self._variant.model.loaded(index) as block:
+            self._variant.prepare(index, block)
+            for run in self._runs:
+                run.reply(block.run(run.next_call()))
+            return [block.run(call) for call in exact_calls]
+
+    def finish_window(self, exact_logits: Tensor, window: Tensor) -> None:
+        logits = self._runs[len(self.compared)].take_logits()[0, :-1]
+        if logits.isnan().any():
+            raise invalid(
+                f"{str(self._variant.model.folder.path)!r} predicts NaN once it is quantized; "
+                "take a scheme with more bits, or leave more layers in float"
+            )
+        self.compared.append(_compare(exact_logits, logits, window[1:].to(logits.device)))
+
+
+def _run_block(
+    exact: Model, runs: Sequence[Run], contenders: Sequence[_Contender], watched: Sequence[int]
+) -> None:
+    """The block's own error is measured on the `watched` windows."""
+    calls = [run.next_call() for run in runs]
+    index = calls[0].block
+    # The float block is last, since a block may leave something in its arguments for later ones.
+    alone = [each.run_block(index, [calls[at] for at in watched]) for each in contenders]
+    with exact.loaded(index) as block:
+        outputs = [block.run(call) for call in calls]
+    for run, output in zip(runs, outputs, strict=True):
+        run.reply(output)
+    for contender, own_outputs in zip(contenders, alone, strict=True):
+        error = sum(map(_relative_error, own_outputs, (outputs[at] for at in watched)))
+        contender.block_errors.append({"block": index, "error": error / len(watched)})
+
+
 def measure(
     exact: Model, variants: Sequence[Variant], texts: Sequence[Text], advance: Callable[[], None]
 ) -> list[dict[str, Any]]:
     """The figures of each variant. `advance` is called after each block, and at the end."""
-    windows = [(i, window) for i, text in enumerate(texts) for window in text.windows]
-    # A block's own error is measured on the first window of each text.
-    firsts = [at for at, (i, _) in enumerate(windows) if at == 0 or windows[at - 1][0] != i]
+    windows = [window for text in texts for window in text.windows]
+    starts = list(itertools.accumulate((len(text.windows) for text in texts), initial=0))
     exact.load_outside()
-    for variant in variants:
-        variant.model.load_outside()
-        variant.prepare(None, variant.model.outside)
-        variant.model.share_outside(exact)
-    exact_runs, *runs = (
-        [Run(model, window[None]) for _, window in windows]
-        for model in (exact, *(variant.model for variant in variants))
-    )
-    blocks: list[list[dict[str, Any]]] = [[] for _ in variants]
-    while not exact_runs[0].has_ended:
-        index = exact_runs[0].call.block
-        alone = []
-        for variant, own in zip(variants, runs, strict=True):
-            with variant.model.loaded(index) as block:
-                variant.prepare(index, block)
-                alone.append([block.run(exact_runs[at].call) for at in firsts])
-                for run in own:
-                    run.reply(block.run(run.call))
-        with exact.loaded(index) as block:
-            outputs = [block.run(run.call) for run in exact_runs]
-        for run, output in zip(exact_runs, outputs, strict=True):
-            run.reply(output)
-        for errors, own_outputs in zip(blocks, alone, strict=True):
-            error = sum(map(_relative_error, own_outputs, (outputs[at] for at in firsts)))
-            errors.append({"block": index, "error": error / len(firsts)})
+    with refusing(exact.folder, "run"):
+        contenders = [_Contender(variant, exact, windows) for variant in variants]
+        runs = [Run(exact, window[None]) for window in windows]
+        has_ended = runs[0].has_ended()
+    while not has_ended:
+        with refusing(exact.folder, "run"):
+            _run_block(exact, runs, contenders, starts[:-1])
+            has_ended = runs[0].has_ended()
         advance()
-
-    compared: list[list[list[Tensor]]] = [[[] for _ in texts] for _ in variants]
-    for at, (text, window) in enumerate(windows):
-        logits = exact_runs[at].take_logits()[0, :-1]
+    for run, window in zip(runs, windows, strict=True):
+        logits = run.take_logits()[0, :-1]
         if logits.isnan().any():
             raise invalid(
                 f"{str(exact.folder.path)!r} predicts NaN; it is damaged, so get it again"
             )
-        for own, results in zip(runs, compared, strict=True):
-            following = window[1:].to(logits.device)
-            results[text].append(_compare(logits, own[at].take_logits()[0, :-1], following))
+        for contender in contenders:
+            contender.finish_window(logits, window)
     advance()
-    return [
-        _figures([window for text in results for window in text])
-        | {"texts": [{"name": t.name} | _figures(r) for t, r in zip(texts, results, strict=True)]}
-        | {"blocks": errors}
-        for results, errors in zip(compared, blocks, strict=True)
-    ]
+
+    def figures_of(contender: _Contender) -> dict[str, Any]:
+        by_text = [
+            {"name": text.name} | _figures(contender.compared[start:end])
+            for text, (start, end) in zip(texts, itertools.pairwise(starts), strict=True)
+        ]
+        return _figures(contender.compared) | {"texts": by_text, "blocks": contender.block_errors}
+
+    return list(map(figures_of, contenders))
 
 
 def evaluate(
@@ -158,12 +197,8 @@ def evaluate(
     for each in texts:
         check_tokens(exact, each.windows)
     progress = Progress(listener, total=len(exact.blocks) + 1)
-    with contextlib.closing(progress), refusing(architecture.folder, "run"):
+    with contextlib.closing(progress):
         (figures,) = measure(exact, [Variant(other)], texts, lambda: progress.advance("Evaluating"))
     architecture.folder.check_unchanged()
     folder.check_unchanged()
-    if math.isnan(figures["kl"]):
-        raise invalid(
-            f"{str(quantized)!r} predicts NaN; it is damaged, so quantize the model again"
-        )
     return figures

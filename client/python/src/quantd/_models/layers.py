@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,8 @@ class Experts:
         for weight in in_order:
             matrices[places[weight].expert].append(Matrix(weight, module, places[weight]))
         self.experts = [Expert(matrices[i][:-1], matrices[i][-1]) for i in range(len(matrices))]
+        self.ups = [up for expert in self.experts for up in expert.ups]
+        self.downs = [expert.down for expert in self.experts]
 
     def inner(self, expert: Expert, x: Tensor) -> Tensor:
         """The input of the expert's down projection."""
@@ -86,12 +88,8 @@ class Experts:
 Layer = Matrix | Experts
 
 
-def matrices_of(layer: Layer) -> Iterator[Matrix]:
-    if isinstance(layer, Matrix):
-        yield layer
-    else:
-        for expert in layer.experts:
-            yield from (*expert.ups, expert.down)
+def matrices_of(layer: Layer) -> list[Matrix]:
+    return [layer] if isinstance(layer, Matrix) else layer.ups + layer.downs
 
 
 class Cache:

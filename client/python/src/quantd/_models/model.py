@@ -42,6 +42,15 @@ def refusing(folder: Folder, what: str) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """Sets the caller's autograd mode and default device aside."""
+    is_usual = torch.get_default_device().type == "cpu"  # Naming a default slows every call.
+    device = contextlib.nullcontext() if is_usual else torch.device("cpu")
+    with torch.inference_mode(False), torch.no_grad(), device:
+        yield
+
+
 def choose_device(name: str | None) -> torch.device:
     if not name:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -310,27 +319,23 @@ class Run:
         self._paused = Paused(lambda: model.network(input_ids=tokens, use_cache=False).logits)
         self._replies: list[Any] = []
 
-    def reply(self, output: Any) -> None:
-        """The model goes on only when more is asked of it, since logits take much memory."""
-        assert not self.has_ended
-        self._replies.append(output)
-
-    @property
-    def has_ended(self) -> bool:
+    def _go_on(self) -> Paused:
         if self._replies:
             self._paused.resume(self._replies.pop())
-        return self._paused.has_returned
+        return self._paused
 
-    @property
-    def call(self) -> Call:
-        assert not self.has_ended
-        call: Call = self._paused.value
+    def reply(self, output: Any) -> None:
+        """The model goes on only when more is asked of it, since logits take much memory."""
+        self._replies.append(output)
+
+    def has_ended(self) -> bool:
+        return self._go_on().has_returned
+
+    def next_call(self) -> Call:
+        call: Call = self._go_on().value
         return call
 
-    def take_call(self) -> Call:
-        return self.call
-
     def take_logits(self) -> Tensor:
-        assert self.has_ended
-        logits, self._paused.value = self._paused.value, None
+        paused = self._go_on()
+        logits, paused.value = paused.value, None
         return logits

@@ -53,8 +53,8 @@ def _apply(model: Model, part: Part, targets: Targets, found: Mapping[str, torch
 
 
 def evaluate_work(
-    architecture: Architecture,
     device: torch.device,
+    architecture: Architecture,
     targets: Targets,
     taps_caches: bool,
     work: Work,

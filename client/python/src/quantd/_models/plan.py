@@ -1,7 +1,7 @@
 """What the engine's plan asks of each layer."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from quantd._errors import invalid
@@ -34,13 +34,13 @@ def read_targets(layers: str) -> dict[str, Target]:
     }
 
 
-def check_followed(model: Model, targets: Targets) -> None:
+def check_followed(model: Model, order: Iterable[int], targets: Targets) -> None:
     """Layers outside the blocks, and those that text does not reach, are rounded to nearest."""
-    inside = {matrix.name for block in model.blocks for matrix in block.matrices}
-    outside = {matrix.name for matrix in model.outside.matrices}
+    inside = {matrix.name for index in order for matrix in model.blocks[index].matrices}
+    known = {matrix.name for part in model.parts for matrix in part.matrices}
     for name, target in targets.items():
         needs_data = target.activations is not None and target.activations.needs_data
-        if name not in inside and (needs_data or (model.uses(name) and name not in outside)):
+        if name not in inside and (needs_data or (model.uses(name) and name not in known)):
             raise invalid(
                 f"calibration cannot follow the tokens to {name!r}; leave that layer in float with "
                 "--ignore, or quantize this model with `quantctl checkpoint`"

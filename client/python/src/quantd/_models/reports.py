@@ -68,8 +68,8 @@ def announcement(facts: Figures, blocks: int, is_chain: bool) -> str:
     if is_chain:
         return text
     return (
-        f"{text}\nThis model's blocks share more than one stream, so there is no backward pass, "
-        "and an interrupted run starts afresh."
+        f"{text}\nThis model's blocks share more than one stream, so there is no backward pass and "
+        "no balancing, and an interrupted run starts afresh."
     )
 
 

@@ -82,7 +82,7 @@ class WeightFormat:
 
 def global_scale_for(amax: float) -> float:
     """NVFP4's, which lets a block with this magnitude have the largest scale that there is."""
-    scale = float(torch.tensor(_LARGEST_FP8 * _LARGEST_FP4, device="cpu") / amax)
+    scale = float(torch.tensor(_LARGEST_FP8 * _LARGEST_FP4, dtype=torch.float32) / amax)
     return scale if scale < torch.inf else 1.0
 
 
@@ -135,7 +135,7 @@ class Rounding:
             return self
         if self.has_global_scale:
             return replace(self, scales=(global_scale_for(amax),))
-        scale = float(torch.tensor(amax / _LIMITS[self.dtype], dtype=stored, device="cpu"))
+        scale = float(torch.tensor(amax / _LIMITS[self.dtype], dtype=stored))
         return replace(self, scales=(scale or 1.0,))
 
     def __call__(self, x: Tensor) -> Tensor:

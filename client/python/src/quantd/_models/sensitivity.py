@@ -4,13 +4,16 @@ The labels are drawn from the model's own predictions. The gradients' second mom
 curvature of the KL divergence, which is the figure that calibration is judged by.
 """
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import quantd
 from quantd._models import tokens
@@ -47,7 +50,10 @@ def _logit_gradients(logits: Tensor, generator: torch.Generator) -> Tensor:
     ):
         chances = given.float().softmax(-1)
         sums = chances.cumsum(-1)
-        drawn = torch.rand(len(chances), 1, generator=generator).to(sums) * sums[:, -1:]
+        drawn = (
+            torch.rand(len(chances), 1, generator=generator, dtype=torch.float32).to(sums)
+            * sums[:, -1:]
+        )
         labels = torch.searchsorted(sums, drawn).clamp(max=chances.shape[1] - 1)
         gradient.copy_(chances.scatter_(1, labels, chances.gather(1, labels) - 1))
     return gradients
@@ -95,6 +101,11 @@ class _Collector:
         return tensors
 
 
+def _repeatable_attention(hidden: Tensor) -> Any:
+    """The GPU's fused kernels sum their gradients in an order that changes from run to run."""
+    return sdpa_kernel(SDPBackend.MATH) if hidden.is_cuda else contextlib.nullcontext()
+
+
 def _backward(
     block: Part, structure: BlockStructure, calls: Sequence[Call], gradients: list[Tensor]
 ) -> dict[str, Tensor]:
@@ -102,7 +113,7 @@ def _backward(
     collector = _Collector(structure, calls[0].hidden.shape[-1])
     for index, call in enumerate(calls):
         hidden = call.hidden.requires_grad_()
-        with torch.enable_grad(), block.intercepted(collector.watch):
+        with torch.enable_grad(), _repeatable_attention(hidden), block.intercepted(collector.watch):
             output = hidden_of(block.run(call))
         gradients[index] = torch.autograd.grad(output, hidden, gradients[index])[0]
     return collector.tensors()
@@ -111,7 +122,7 @@ def _backward(
 def _forward(
     model: Model, calls: Sequence[Sequence[Call]], work: Work, progress: Progress
 ) -> list[Tensor]:
-    """From the first block's input in `work`, adds the others' and returns the last one's output."""
+    """Adds each block's input to the first one's in `work`, and returns the last one's output."""
     start = work.latest("inputs") or 0
     progress.skip(FORWARD_COST * start)
     streams = work.load_streams("inputs", start, model.device)

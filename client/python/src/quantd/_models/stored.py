@@ -32,7 +32,7 @@ class Folder:
         return getattr(torch, self.tensors[name]["dtype"])
 
     def read(self, name: str) -> Tensor:
-        tensor = torch.empty(self.tensors[name]["shape"], dtype=self.dtype_of(name), device="cpu")
+        tensor = torch.empty(self.tensors[name]["shape"], dtype=self.dtype_of(name))
         self._reader.read(name, tensor.data_ptr())
         return tensor
 

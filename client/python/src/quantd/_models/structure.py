@@ -66,6 +66,7 @@ class Structure:
     blocks: dict[int, BlockStructure]  # In the order in which they run.
     # Whether blocks pass nothing but the residual stream to one another, and that unchanged.
     is_chain: bool
+    is_differentiable: bool
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,16 @@ class _Trial:
             self.output = block.run(call)
         for hook in hooks:
             hook.remove()
+
+    def is_differentiable(self) -> bool:
+        hidden = self._call.hidden.clone().requires_grad_()
+        try:
+            with torch.enable_grad():
+                output = hidden_of(self._block.run(self._call.with_hidden(hidden)))
+                torch.autograd.grad(output.sum(), hidden)
+        except RuntimeError:
+            return False
+        return True
 
     def _record(self, layer: Layer, *inputs: Tensor) -> Tensor:
         output = layer(*inputs)
@@ -240,6 +251,7 @@ def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
     def is_same(x: Any, y: Any) -> bool:
         if isinstance(x, Tensor) and isinstance(y, Tensor):
             return bool(torch.equal(x, y))
+        # Any other object could carry something from block to block.
         return x is y or (isinstance(x, int | float | str) and type(x) is type(y) and x == y)
 
     return len(a) == len(b) and all(map(is_same, a, b))
@@ -255,10 +267,11 @@ def _replays(
     """Whether the model does the same when each block's stream is all that it gets back."""
     try:
         run = Run(model, tokens)
-        previous = run.call.hidden
+        previous = run.next_call().hidden
         for structure, (arguments, hidden) in zip(blocks.values(), seen, strict=True):
-            given = tree_leaves((run.call.args, run.call.kwargs))
-            if not _are_same([run.call.hidden, *given], [previous, *arguments]):
+            call = run.next_call()
+            given = tree_leaves((call.args, call.kwargs))
+            if not _are_same([call.hidden, *given], [previous, *arguments]):
                 return False
             run.reply(structure.output_for(hidden))
             previous = hidden
@@ -273,8 +286,9 @@ def survey(model: Model, windows: Tensor) -> Structure:
     run = Run(model, tokens)
     blocks: dict[int, BlockStructure] = {}
     seen = []
-    while not run.has_ended:
-        call = run.call
+    is_differentiable = True
+    while not run.has_ended():
+        call = run.next_call()
         if call.block in blocks:
             raise invalid(
                 f"{str(model.folder.path)!r} runs its block {call.block} more than once, which "
@@ -289,8 +303,15 @@ def survey(model: Model, windows: Tensor) -> Structure:
                     "the model is damaged, so get it again"
                 )
             blocks[call.block] = trial.structure(tokens.numel())
+            is_differentiable = is_differentiable and trial.is_differentiable()
             # The trials may have changed what this block leaves for later ones.
             output = block.run(call)
         seen.append((arguments, hidden_of(output)))
         run.reply(output)
-    return Structure(blocks, _replays(model, tokens, blocks, seen, run.take_logits()))
+    is_chain = _replays(model, tokens, blocks, seen, run.take_logits())
+    if not is_chain:
+        # What a producer gives may also reach a later block, where no trial has looked.
+        for structure in blocks.values():
+            for group in structure.groups:
+                group.producer = None
+    return Structure(blocks, is_chain, is_differentiable)

@@ -17,7 +17,7 @@ def batches_of(windows: Tensor, vocabulary: int) -> list[Tensor]:
     if len(windows) == 1:
         windows = windows.repeat(2, 1)
     generator = torch.Generator().manual_seed(0)
-    is_noise = torch.rand(windows.shape, generator=generator) < NOISE
+    is_noise = torch.rand(windows.shape, generator=generator, dtype=torch.float32) < NOISE
     is_noise[:, 0] = False
     noise = torch.randint(vocabulary, windows.shape, generator=generator)
     # Shuffled, so that the first batches, and the last, are a fair sample.

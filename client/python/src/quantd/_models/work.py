@@ -3,7 +3,7 @@
 import fcntl
 import json
 import os
-import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,23 @@ from quantd._errors import error_for, invalid
 NAME = ".quantctl-calibration"
 
 
+def _is_ours(folder: Path) -> bool:
+    """By a file of our own, since a network file system may map us to another user."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.fstat(file.fileno()).st_uid == folder.stat().st_uid
+
+
 class Work:
     """Each file has a kind and a number, and is there whole or not at all."""
 
     def __init__(self, destination: Path, fingerprint: str) -> None:
         """Work with another fingerprint is of another run, and is removed."""
         self.folder = destination / NAME
+        is_old = os.path.lexists(self.folder)
+        if is_old and (self.folder.is_symlink() or not _is_ours(self.folder)):
+            raise invalid(f"{str(self.folder)!r} is a link, or another user's; remove it")
         # The streams in it say much about the calibration text.
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        if self.folder.is_symlink() or self.folder.stat().st_uid != os.geteuid():
-            raise invalid(f"{str(self.folder)!r} is a link, or another user's; remove it")
         self._handle = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -38,19 +45,25 @@ class Work:
                 f"another calibration is writing to {str(destination)!r}; wait for it, or give "
                 "another folder"
             ) from None
-        mark = self.folder / fingerprint
-        self.has_discarded = False
+        except OSError:  # Some network file systems have no locks.
+            pass
+        mark = self.folder / f"{fingerprint}.settings"
+        self.has_discarded = not mark.exists() and any(self.folder.iterdir())
         if not mark.exists():
-            for file in self.folder.iterdir():
-                self.has_discarded = True
-                file.unlink()
+            self._empty()
             mark.touch()
+
+    def _empty(self) -> None:
+        # The mark goes first, so that no later run trusts what a kill leaves of the rest.
+        for file in sorted(self.folder.iterdir(), key=lambda file: file.suffix != ".settings"):
+            file.unlink()
 
     def close(self) -> None:
         os.close(self._handle)
 
     def remove_all(self) -> None:
-        shutil.rmtree(self.folder)
+        self._empty()
+        self.folder.rmdir()
 
     @property
     def size(self) -> int:
