@@ -53,20 +53,21 @@ def files_in(folder):
 
 
 @torch.no_grad()
-def loaded_figures(source, quantized, dtype=torch.float32):
+def loaded_figures(source, quantized):
     """KL and perplexity on the closing windows, with nothing of ours but those windows."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     (text,) = evaluation_texts([], tokenizer, CLOSING["samples"], CLOSING["length"])
 
-    def predictions(folder, dtype):
+    def predictions(folder):
         model, info = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True
+            folder, output_loading_info=True
         )
         assert not info["missing_keys"] and not info["unexpected_keys"]
-        model(text.windows[:1])  # It decodes the weights when it first runs.
+        # It decodes the weights, to their own dtype, when it first runs.
+        model(text.windows[:1])
         return torch.nn.Module.float(model)(text.windows).logits[:, :-1].float().log_softmax(-1)
 
-    p, q = predictions(source, torch.float32), predictions(quantized, dtype)
+    p, q = predictions(source), predictions(quantized)
     surprise = -q.gather(-1, text.windows[:, 1:, None]).mean()
     return float((p.exp() * (p - q)).sum(-1).mean()), math.exp(surprise)
 
@@ -97,9 +98,7 @@ def test_transformers_computes_what_was_reported(llama, tmp_path, scheme, most, 
     reported = summary["evaluation"]
     assert 0 < reported["kl"] < most * summary["nearest"]["kl"]
     assert library.evaluate(llama, tmp_path, **CLOSING)["kl"] == pytest.approx(reported["kl"], 1e-4)
-    # transformers decodes 4-bit floats and MX only to bfloat16.
-    is_coarse = scheme.startswith(("NV", "MX"))
-    kl, perplexity = loaded_figures(llama, tmp_path, torch.bfloat16 if is_coarse else torch.float32)
+    kl, perplexity = loaded_figures(llama, tmp_path)
     assert kl == pytest.approx(reported["kl"], rel=0.15)
     assert perplexity == pytest.approx(reported["perplexity"], rel=0.02)
     assert not (tmp_path / WORK).exists()

@@ -81,7 +81,7 @@ def _attempts(
     statistics: Mapping[str, Any], output_gram: Tensor | None
 ) -> Iterator[dict[str, Any]]:
     """Each trusts the data less than the one before."""
-    if output_gram is not None:
+    if statistics and output_gram is not None:
         yield {**statistics, "output_gram": output_gram, "candidates": _THOROUGH_CANDIDATES}
     yield dict(statistics)
     if statistics.keys() & {"cross", "input_cross"}:
