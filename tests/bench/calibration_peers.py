@@ -110,7 +110,9 @@ def auto_round() -> Quantizer:
             **AUTO_ROUND_SETTINGS,
         )
         tuner.quantize_and_save("exported", format="llm_compressor")
-        (config,) = Path("exported").rglob("config.json")  # It adds a folder with a name of its own.
+        (config,) = Path("exported").rglob(
+            "config.json"
+        )  # It adds a folder with a name of its own.
         shutil.move(config.parent, destination)
 
     return quantize
