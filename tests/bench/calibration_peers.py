@@ -110,9 +110,8 @@ def auto_round() -> Quantizer:
             **AUTO_ROUND_SETTINGS,
         )
         tuner.quantize_and_save("exported", format="llm_compressor")
-        (config,) = Path("exported").rglob(
-            "config.json"
-        )  # It adds a folder with a name of its own.
+        # It adds a folder with a name of its own.
+        (config,) = Path("exported").rglob("config.json")
         shutil.move(config.parent, destination)
 
     return quantize

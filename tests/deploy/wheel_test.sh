@@ -7,10 +7,12 @@ set -euo pipefail
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT
 wheels=$(readlink -f "$2")
+# The release that the other tests download with.
+transport=$(grep '^httpx2==' "$(dirname "$0")/../interop/requirements.txt")
 "$1" -m venv "$scratch/venv"
 cd "$scratch"
 venv/bin/pip install --quiet --disable-pip-version-check --no-compile --find-links "$wheels" \
-  "$(echo "$wheels"/quantd-*.whl)[engine]" huggingface_hub
+  "$(echo "$wheels"/quantd-*.whl)[engine]" huggingface_hub "$transport"
 model=$(venv/bin/python -c 'import huggingface_hub as hub
 print(hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct",
                             allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))')
