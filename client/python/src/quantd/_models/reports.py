@@ -99,7 +99,9 @@ def calibration(summary: Figures) -> str:
 def card(facts: Figures, results: Figures) -> str:
     """It names no file of the user's, since people publish the card."""
     text = (
-        "Quantd's built-in, model-written text" if facts["built_in_text"] else "the author's text"
+        "Quantd's built-in, model-written text"
+        if facts["built_in_text"]
+        else "a text of the publisher's choice"
     )
     heading, *rows = (f"| {' | '.join(row)} |" for row in _comparison(results))
     return "\n".join(
