@@ -5,6 +5,7 @@ import gc
 import inspect
 import json
 import multiprocessing
+import os
 import pickle
 import signal
 import subprocess
@@ -63,7 +64,7 @@ def regions_mapped():
 def test_each_operator_has_a_method_with_its_whole_schema(quantctl):
     listed = subprocess.run([quantctl, "ops", "--json"], capture_output=True, check=True).stdout
     ops = json.loads(listed)["ops"]
-    assert len(ops) == 11
+    assert len(ops) == 14
     for op in ops:
         names = [entry["name"] for entry in op["inputs"] + op["attributes"]]
         assert list(inspect.signature(getattr(Client, op["name"])).parameters) == ["self", *names]
@@ -256,6 +257,7 @@ def test_a_child_forked_during_a_call_raises(socket_folder):
         client.dynamic_quant(x)
         server.send_signal(signal.SIGSTOP)
         try:
+            os.waitpid(server.pid, os.WUNTRACED)  # Until then, its threads could still answer.
             running = thread.submit(client.dynamic_quant, x)
             time.sleep(1)  # The call cannot end, and there is no other sign that it has begun.
             child = Child(lambda: client.dynamic_quant(x))

@@ -32,6 +32,10 @@ def restored_from_blocks(x):
 
 FUNCTIONS = {
     "amax": quantd.amax,
+    "gram": quantd.gram,
+    "cross": lambda x: quantd.cross(x, x[:, :5]),
+    "calibrated_quant": lambda x: quantd.calibrated_quant(x, quantd.gram(x), dtype="int4"),
+    "calibrated_quant, zero points": lambda x: quantd.calibrated_quant(x, zero_points=True),
     "dynamic_asymmetric_quant": lambda x: quantd.dynamic_asymmetric_quant(
         x, dtype="int4", col_block_size=32
     ),
