@@ -15,6 +15,7 @@ namespace quantd::cpu::HWY_NAMESPACE {
 namespace {
 
 using hn::MulAdd;
+using scalar::Reach;
 using solver::kWidestPanel;
 
 #define QUANTD_LANE_FN HWY_INLINE
@@ -26,19 +27,6 @@ using solver::kWidestPanel;
 constexpr int kVector = static_cast<int>(kLanes);
 constexpr int kMostWays = 4;
 static_assert(solver::kCandidatesAtOnce % (kMostWays * kVector) == 0);
-
-// How far some weights reach above zero, and below it.
-struct Reach {
-  void Include(const float* weights, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      height = std::max(height, weights[i]);
-      depth = std::max(depth, -weights[i]);
-    }
-  }
-
-  float height = 0;
-  float depth = 0;
-};
 
 template <class Format>
 HWY_NOINLINE Candidate CandidatesFrom(const solver::Scales& scales, Reach reach, int first) {
@@ -84,7 +72,7 @@ void SearchBandOf(const solver::ScaleSearch& search, int64_t band) {
   const int64_t bottom = std::min(top + scales.block_rows, weights.rows);
   for (int64_t left = 0; left < weights.columns; left += scales.block_columns) {
     const int64_t width = std::min(scales.block_columns, weights.columns - left);
-    Reach reach;
+    Reach reach = {};
     for (int64_t row = top; row < bottom; ++row) reach.Include(weights.Row(row) + left, width);
     Best best;
     for (int first = 0; first < scales.candidates; first += kVector) {
@@ -134,7 +122,7 @@ void RoundRow(const solver::PanelRounding& panel, int64_t row) {
   const int64_t index = scales.IndexOf(panel.rows[row], panel.block);
   float targets[kWidestPanel];
   FindTargets(panel, row, targets);
-  Reach reach;
+  Reach reach = {};
   reach.Include(targets, width);
 
   Best best;

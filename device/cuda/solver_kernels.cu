@@ -10,6 +10,7 @@ namespace quantd::cuda {
 namespace {
 
 using scalar::Candidate;
+using scalar::Reach;
 using solver::kCandidatesAtOnce;
 using solver::kWidestPanel;
 
@@ -43,17 +44,6 @@ cudaError_t EnqueueEachElement(int64_t rows, int64_t columns, const Step& step,
   return EnqueueTasks(EachElementKernel<Step>, rows * CeilDiv(columns, kElementThreads),
                       kElementThreads, 0, stream, columns, step);
 }
-
-// How far some weights reach above zero, and below it.
-struct Reach {
-  QUANTD_DEVICE_FN void Include(float weight) {
-    height = scalar::Max(height, weight);
-    depth = scalar::Max(depth, -weight);
-  }
-
-  float height;
-  float depth;
-};
 
 template <class Format>
 QUANTD_DEVICE_FN Candidate CandidateAt(const solver::Scales& scales, Reach reach, int index) {
@@ -280,7 +270,7 @@ QUANTD_DEVICE_FN void RoundRow(const solver::PanelRounding& panel, const Turn& t
   __syncthreads();
   const int64_t index = scales.IndexOf(panel.rows[turn.row], panel.block);
   Reach reach = {};
-  for (int column = 0; column < width; ++column) reach.Include(room.targets[column]);
+  reach.Include(room.targets, width);
   const auto candidate_at = [&](int i) {
     return panel.chooses_scales ? CandidateAt<Format>(scales, reach, i)
                                 : scalar::StoredCandidate(scales, index);

@@ -16,6 +16,22 @@ QUANTD_SCALAR_FN float MulAdd(float a, float b, float c) { return fmaf(a, b, c);
 #undef QUANTD_UNROLL
 #undef QUANTD_LANE_FN
 
+// How far some weights reach above zero, and below it. It has no initializers, so that it can lie
+// in a GPU's shared memory.
+struct Reach {
+  QUANTD_SCALAR_FN void Include(float weight) {
+    height = Max(height, weight);
+    depth = Max(depth, -weight);
+  }
+
+  QUANTD_SCALAR_FN void Include(const float* weights, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) Include(weights[i]);
+  }
+
+  float height;
+  float depth;
+};
+
 QUANTD_SCALAR_FN Candidate StoredCandidate(const solver::Scales& scales, int64_t index) {
   const uint32_t code = scales.CodeAt(index);
   return {code, StepOf(scales, code), scales.ZeroPointAt(index)};

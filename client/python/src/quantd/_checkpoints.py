@@ -171,7 +171,6 @@ def run_calibration(
     def make_plan(attention: list[str]) -> Any:
         return engine().Calibration(*request, str(kv_cache or ""), attention)
 
-    make_plan([])  # A wrong argument is refused before the imports, which take seconds.
     from quantd._models import calibration, model
 
     settings = calibration.Settings(

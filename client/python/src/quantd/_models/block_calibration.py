@@ -21,7 +21,7 @@ from quantd._models.fitting import Sample, fit
 from quantd._models.layers import Experts, Layer, Matrix, largest_magnitude
 from quantd._models.model import Call, Model, Part
 from quantd._models.pausing import Paused, pause
-from quantd._models.plan import Targets, formats_for
+from quantd._models.plan import Targets, formats_for, round_input
 from quantd._models.rounding import WeightFormat
 from quantd._models.sensitivity import Sensitivity
 from quantd._models.structure import BlockStructure
@@ -232,12 +232,9 @@ class BlockCalibration:
     def _reach(self, matrices: Sequence[Matrix], amax: float) -> None:
         """Sets up the rounding of their inputs."""
         for matrix in matrices:
-            target = self._targets.get(matrix.name)
-            if target and target.activations:
-                stored = self._model.folder.dtype_of(matrix.name)
-                matrix.round_input = target.activations.reaching(amax, stored)
-                if target.activations.needs_data:
-                    self._note(f"{matrix.name}:input_amax", amax)
+            rounding = round_input(self._model, matrix, self._targets, amax)
+            if rounding and rounding.needs_data:
+                self._note(f"{matrix.name}:input_amax", amax)
 
     def _solve(
         self,

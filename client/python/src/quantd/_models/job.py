@@ -33,17 +33,13 @@ class Job:
         self.model, self.targets, self.batches = model, targets, batches
         model.load_outside()
         with refusing(model.folder, "run"):
-            self.structure: Structure = survey(model, batches[0])
+            self.structure: Structure = survey(model, batches[0], tries_backward=not quick)
         self.order = list(self.structure.blocks)
         check_followed(model, self.order, targets)
-        self.goes_backward = (
-            self.structure.is_chain and self.structure.is_differentiable and not quick
-        )
-
-    @property
-    def cost(self) -> int:
-        backward = sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST if self.goes_backward else 0
-        return len(self.order) * (backward + sensitivity.CALIBRATION_COST)
+        self.goes_backward = self.structure.is_chain and self.structure.is_differentiable
+        per_block = sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST
+        self._backward_cost = len(self.order) * per_block if self.goes_backward else 0
+        self.cost = self._backward_cost + len(self.order) * sensitivity.CALIBRATION_COST
 
     def fingerprint(self, layers: str) -> str:
         """Of everything that the results depend on."""
@@ -78,8 +74,8 @@ class Job:
         finished = work.latest("streams") if self.structure.is_chain else None
         if self.goes_backward and finished is None:
             sensitivity.measure(model, self.structure, self.batches[:-1], work, progress)
-        elif self.goes_backward:
-            progress.skip(len(blocks) * (sensitivity.FORWARD_COST + sensitivity.BACKWARD_COST))
+        else:
+            progress.skip(self._backward_cost)
         start = 0 if finished is None else finished + 1
         progress.skip(sensitivity.CALIBRATION_COST * start)
         runs = self._runs_from(start, work) if start < len(blocks) else []

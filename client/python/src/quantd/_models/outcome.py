@@ -7,7 +7,8 @@ import torch
 
 from quantd._models import evaluation
 from quantd._models.model import Architecture, Model, Part
-from quantd._models.plan import CACHE_ROUNDING, Targets, formats_for
+from quantd._models.plan import CACHE_ROUNDING, Targets, formats_for, round_input
+from quantd._models.rounding import CODE_PARTS
 from quantd._models.texts import Text
 from quantd._models.work import Work
 
@@ -16,9 +17,7 @@ def _round_activations(
     model: Model, part: Part, targets: Targets, amax_of: Callable[[str], float]
 ) -> None:
     for matrix in part.matrices:
-        if matrix.name in targets and (rounding := targets[matrix.name].activations):
-            stored = model.folder.dtype_of(matrix.name)
-            matrix.round_input = rounding.reaching(amax_of(f"{matrix.name}:input_amax"), stored)
+        round_input(model, matrix, targets, amax_of(f"{matrix.name}:input_amax"))
     for cache in part.caches:
         stored = model.folder.dtype_of(part.matrices[0].name)
         for side in cache.amaxes:
@@ -44,7 +43,7 @@ def _apply(model: Model, part: Part, targets: Targets, found: Mapping[str, torch
         form = targets[matrix.name].weights
         if (scale := found.get(f"{matrix.name}:global_scale")) is not None:
             form = form.with_global_scale(float(scale))
-        names = {each: f"{matrix.name}:{each}" for each in ("y", "scale", "zero_point")}
+        names = {each: f"{matrix.name}:{each}" for each in CODE_PARTS}
         codes = {each: found[name] for each, name in names.items() if name in found}
         matrix.weight.copy_(
             form.decode(codes, len(matrix.weight), model.folder.dtype_of(matrix.name))

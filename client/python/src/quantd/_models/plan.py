@@ -62,3 +62,13 @@ def formats_for(
         else target.weights
         for matrix, target in own.items()
     }
+
+
+def round_input(model: Model, matrix: Matrix, targets: Targets, amax: float) -> Rounding | None:
+    """Makes the matrix round inputs of up to `amax` as a loader will, if it does."""
+    target = targets.get(matrix.name)
+    if target is None or target.activations is None:
+        return None
+    rounding = target.activations.reaching(amax, model.folder.dtype_of(matrix.name))
+    matrix.round_input = rounding
+    return rounding

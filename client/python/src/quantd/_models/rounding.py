@@ -11,8 +11,9 @@ import quantd
 from quantd._arrays import stored_as
 from quantd._errors import invalid
 
-# What the solver gives for one weight, as bytes: y, scale and any zero_point.
+# What the solver gives for one weight, as bytes. Only some formats have the last part.
 Codes = dict[str, Tensor]
+CODE_PARTS = "y", "scale", "zero_point"
 
 _MX = "float8_e8m0"
 _LARGEST_FP8, _LARGEST_FP4 = 448.0, 6.0
@@ -35,7 +36,7 @@ def _decode(outputs: Any, codes: str, like: torch.dtype, **blocks: Any) -> Tenso
 
 def _as_codes(outputs: Sequence[Tensor]) -> Codes:
     as_bytes = (output.view(torch.uint8).flatten() for output in outputs)
-    return dict(zip(("y", "scale", "zero_point"), as_bytes, strict=False))
+    return dict(zip(CODE_PARTS, as_bytes, strict=False))
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class Structure:
     blocks: dict[int, BlockStructure]  # In the order in which they run.
     # Whether blocks pass nothing but the residual stream to one another, and that unchanged.
     is_chain: bool
-    is_differentiable: bool
+    is_differentiable: bool  # False unless that was tried.
 
 
 @dataclass(frozen=True)
@@ -280,13 +280,13 @@ def _replays(
         return False
 
 
-def survey(model: Model, windows: Tensor) -> Structure:
+def survey(model: Model, windows: Tensor, tries_backward: bool = False) -> Structure:
     """Runs every block once, so whatever would stop the long work stops this instead."""
     tokens = windows[:1, :_TRIAL_TOKENS]
     run = Run(model, tokens)
     blocks: dict[int, BlockStructure] = {}
     seen = []
-    is_differentiable = True
+    is_differentiable = tries_backward
     while not run.has_ended():
         call = run.next_call()
         if call.block in blocks:
