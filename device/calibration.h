@@ -37,9 +37,11 @@ struct CalibratedQuantize {
   Cross cross = Cross::kNone;
   int64_t coupled_rows = 0;  // The columns of output_gram, if it is given.
 
-  // What is added to each diagonal: times its mean for gram, and times itself for output_gram.
+  // What is added to gram's diagonal, times its mean: while rounding, and in the regression.
   float damping = 0;
   float cross_damping = 0;
+  // What is added to a diagonal, times itself: to gram's while rounding, and to output_gram's.
+  float diagonal_damping = 0;
   float output_damping = 0;
 
   int64_t rows() const { return format.scales.grid.rows; }

@@ -160,9 +160,9 @@ class Solver {
     return false;
   }
 
-  bool FactorGram(const int32_t* order, float damping) {
-    return normalizer_ > 0 && FactorDamped({gram_, factor_, order, order, normalizer_, 1,
-                                            /*diagonal_addend=*/damping});
+  bool FactorGram(const int32_t* order, float damping, float diagonal_damping) {
+    return normalizer_ > 0 && FactorDamped({gram_, factor_, order, order, normalizer_,
+                                            1 + diagonal_damping, /*diagonal_addend=*/damping});
   }
 
   // Moves the weights to the ridge regression of the wanted outputs on the real inputs:
@@ -176,7 +176,7 @@ class Solver {
       algebra_.Run(Gather{.from = cross_, .to = change, .factor = normalizer_});
       algebra_.Run(Product{weights, gram_, change, -normalizer_, /*adds=*/true});
     }
-    if (!FactorGram(nullptr, c_.cross_damping)) return;
+    if (!FactorGram(nullptr, c_.cross_damping, /*diagonal_damping=*/0)) return;
     algebra_.Divide(change, factor_, /*transposed=*/true);
     algebra_.Divide(change, factor_, /*transposed=*/false);
     algebra_.Run(Gather{.from = change, .to = weights, .adds = true});
@@ -259,7 +259,7 @@ class Solver {
 
   void RoundPanels(const Matrix& errors, absl::Span<const Panel> panels, PanelRounding rounding) {
     const int32_t* const columns = rounding.columns;
-    const bool has_feedback = FactorGram(columns, c_.damping);
+    const bool has_feedback = FactorGram(columns, c_.damping, c_.diagonal_damping);
     const Matrix own_factor = NewMatrix(kWidestPanel, kWidestPanel);
     rounding.column_factor = own_factor.data;
     algebra_.Run(Identity(own_factor));

@@ -82,6 +82,7 @@ absl::Status TakeStatistics(const Arguments& arguments, CalibratedQuantize& c,
 absl::Status TakeDampings(const Arguments& arguments, CalibratedQuantize& c) {
   for (const auto& [name, damping] : {std::pair("damping", &c.damping),
                                       {"cross_damping", &c.cross_damping},
+                                      {"diagonal_damping", &c.diagonal_damping},
                                       {"output_damping", &c.output_damping}}) {
     *damping = arguments.Get<float>(name);
     if (*damping < 0) return Invalid("%s is %g; give 0 or more", name, *damping);
@@ -145,9 +146,10 @@ OpSchema Schema() {
            {"candidates", "how many scales are tried; 1 takes the dynamic operators' own", kInt,
             int64_t{64}},
            {"tokens", "how many gram has seen; with fewer, it is trusted less", kInt},
-           {"damping", "is added to gram's diagonal, times its mean", kFloat, 0.08},
+           {"damping", "is added to gram's diagonal, times its mean", kFloat, 0.03},
            {"cross_damping", "the same, while x is fitted to a cross matrix", kFloat, 0.5},
-           {"output_damping", "is added to output_gram's diagonal, times itself", kFloat, 0.5}},
+           {"diagonal_damping", "is added to gram's diagonal, times itself", kFloat, 0.2},
+           {"output_damping", "is added to output_gram's diagonal, times itself", kFloat, 0.7}},
       .outputs = {{"y", "the codes, in x's shape"},
                   {"scale", "one for each block; float8_e8m0 ones are shaped as for MX"},
                   {"zero_point", "with zero_points: the code that stands for 0, as int8"}},

@@ -127,6 +127,7 @@ OpCall Calibrating(const Tensor& weights, const Attributes& format) {
                {{"candidates", int64_t{24}},
                 {"damping", 0.01},
                 {"cross_damping", 0.1},
+                {"diagonal_damping", 0.0},
                 {"output_damping", 0.1}}},
               {}, format);
 }

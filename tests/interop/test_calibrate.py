@@ -416,3 +416,30 @@ def test_overlapping_groups_are_ranked_as_transformers_ranks_them(llama, tmp_pat
     edit_config(tmp_path, quantization_config=config)
     kl = library.evaluate(llama, tmp_path, **CLOSING)["kl"]
     assert kl == pytest.approx(loaded_figures(llama, tmp_path)[0], rel=0.15)
+
+
+@pytest.mark.parametrize(("model_type", "count"), [("mixtral", 4), ("gpt_oss", 0)])
+@torch.no_grad()
+def test_experts_are_balanced_where_up_can_take_the_factors(tmp_path, model_type, count):
+    folder = Folder(small_models.save(small_models.build(model_type), tmp_path))
+    model = Model(Architecture(folder, False), folder, torch.device("cpu"), torch.float32)
+    model.load_outside()
+    groups = survey(model, torch.arange(40, 72)[None]).blocks[0].within_experts
+    pairs = [
+        (g.producer.matrix.name.split(".")[-3:-1], g.matrices[0].name.split(".")[-3:-1])
+        for g in groups
+    ]
+    assert pairs == [([str(i), "w3"], [str(i), "w2"]) for i in range(count)]
+
+
+def test_diagonal_damping_is_a_larger_diagonal():
+    torch.manual_seed(0)
+    weight, gram = torch.randn(32, 128), library.gram(torch.randn(256, 16) @ torch.randn(16, 128))
+    larger = gram + 0.5 * gram.diag().diag()
+
+    def codes(gram, **dampings):
+        return library.calibrated_quant(weight, gram, candidates=1, **dampings)[0]
+
+    damped = codes(gram, damping=0.03, diagonal_damping=0.5)
+    assert (damped == codes(larger, damping=0.02, diagonal_damping=0)).float().mean() > 0.99
+    assert (damped == codes(gram, damping=0.03, diagonal_damping=0)).float().mean() < 0.9

@@ -213,7 +213,7 @@ def calibrate(
         text: Files of plain text or JSON Lines. By default a mixed text in the package.
         samples: How many windows of text to learn from. By default 64.
         length: The tokens in each window. By default 512.
-        quick: Leaves out the backward pass, which saves half of the time and loses a little more.
+        quick: Leaves out the backward pass, which saves some time and loses a little more.
         kv_cache: "fp8" also stores scales for a KV cache.
         device: "cpu", "cuda" or one such as "cuda:1". By default a GPU, if PyTorch sees one.
         trust_remote_code: Runs the Python code that comes with a model.

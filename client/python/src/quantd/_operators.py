@@ -80,6 +80,7 @@ class Operators:
         tokens: int | None = None,
         damping: float | None = None,
         cross_damping: float | None = None,
+        diagonal_damping: float | None = None,
         output_damping: float | None = None,
     ) -> tuple[Array, ...]:
         """Searches a weight's scales and codes for the least error in its layer's output.
@@ -107,9 +108,10 @@ class Operators:
             candidates: how many scales are tried; 1 takes the dynamic operators' own. By default
                 64.
             tokens: how many gram has seen; with fewer, it is trusted less.
-            damping: is added to gram's diagonal, times its mean. By default 0.08.
+            damping: is added to gram's diagonal, times its mean. By default 0.03.
             cross_damping: the same, while x is fitted to a cross matrix. By default 0.5.
-            output_damping: is added to output_gram's diagonal, times itself. By default 0.5.
+            diagonal_damping: is added to gram's diagonal, times itself. By default 0.2.
+            output_damping: is added to output_gram's diagonal, times itself. By default 0.7.
 
         Returns:
             y: the codes, in x's shape.
@@ -139,6 +141,7 @@ class Operators:
                 tokens=tokens,
                 damping=damping,
                 cross_damping=cross_damping,
+                diagonal_damping=diagonal_damping,
                 output_damping=output_damping,
             )
         )

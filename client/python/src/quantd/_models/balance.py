@@ -5,7 +5,7 @@ outliers. The producer of the input takes the factor, so a loader sees an ordina
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,7 +15,7 @@ from quantd._models import tokens
 from quantd._models.layers import Layer, Matrix, largest_magnitude
 from quantd._models.model import Call, Model, Part
 from quantd._models.plan import Target, Targets
-from quantd._models.sensitivity import Sensitivity
+from quantd._models.sensitivity import Sensitivities
 from quantd._models.structure import BlockStructure, Group, Norm, Rows
 
 _LARGEST_FACTOR = 32.0
@@ -58,7 +58,7 @@ class Observation:
 
     def _see(self, matrix: Matrix, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
-        energy = (rows * tokens.weights_of(rows, None)).float().square().sum(0)
+        energy = (rows * tokens.weights_of(rows)).float().square().sum(0)
         self.energies[matrix] = self.energies.get(matrix, 0) + energy
         self.amaxes[matrix] = max(self.amaxes.get(matrix, 0), largest_magnitude(rows))
         return x
@@ -78,7 +78,7 @@ def _factors(weights: Sequence[Tensor], energy: Tensor, powers: Powers, shared: 
 
 
 class _Folding:
-    def __init__(self, model: Model, sensitivities: Mapping[Layer, Sensitivity]) -> None:
+    def __init__(self, model: Model, sensitivities: Sensitivities) -> None:
         self._model, self._sensitivities = model, sensitivities
         self.floats: dict[str, Tensor] = {}
 
@@ -122,9 +122,9 @@ class _Folding:
             by_row = self._within_range(bias, by_row)
             self._replace(bias, matrix.bias / by_row)
         matrix.weight.div_(by_row[:, None])
-        if sensitivity := self._sensitivities.get(matrix):
-            width = sensitivity.output_gram.shape[1]
-            runs = zip(sensitivity.output_gram.split(width), by_row.split(width), strict=True)
+        if (output_gram := self._sensitivities.get(matrix)) is not None:
+            width = output_gram.shape[1]
+            runs = zip(output_gram.split(width), by_row.split(width), strict=True)
             for square, own in runs:
                 square[:, : len(own)] *= own * own[:, None]
         return by_row[rows.indices]
@@ -141,18 +141,18 @@ def balance(
     structure: BlockStructure,
     targets: Targets,
     observation: Observation,
-    sensitivities: Mapping[Layer, Sensitivity],
+    sensitivities: Sensitivities,
 ) -> dict[str, Tensor]:
     """Changes the loaded block. Returns the float tensors that changed, as they are stored."""
     folding = _Folding(model, sensitivities)
-    for group in structure.groups:
+    for group in structure.groups + structure.within_experts:
         first, producer = group.matrices[0], group.producer
         touched = [*group.matrices, *([producer.matrix] if isinstance(producer, Rows) else [])]
         if producer is None or any(matrix.name not in targets for matrix in touched):
             continue
-        if (powers := _powers_for(targets[first.name])) is None:
+        powers, energy = _powers_for(targets[first.name]), observation.energies.get(first)
+        if powers is None or energy is None:
             continue
-        energy = observation.energies[first]
         own = torch.arange(len(energy), device=energy.device)
         shared = producer.indices if isinstance(producer, Rows) else own
         factors = _factors([matrix.weight for matrix in group.matrices], energy, powers, shared)

@@ -23,7 +23,7 @@ from quantd._models.model import Call, Model, Part
 from quantd._models.pausing import Paused, pause
 from quantd._models.plan import Targets, formats_for, round_input
 from quantd._models.rounding import WeightFormat
-from quantd._models.sensitivity import Sensitivity
+from quantd._models.sensitivity import Sensitivities
 from quantd._models.structure import BlockStructure
 
 _OBSERVED_BATCHES = 3
@@ -71,7 +71,7 @@ class BlockCalibration:
         block: Part,
         structure: BlockStructure,
         targets: Targets,
-        sensitivities: Mapping[Layer, Sensitivity],
+        sensitivities: Sensitivities,
     ) -> None:
         self._model, self._block, self._structure = model, block, structure
         self._targets, self._sensitivities = targets, sensitivities
@@ -159,12 +159,6 @@ class BlockCalibration:
                     runs[batch].resume(y)
         return [run.value for run in runs]
 
-    def _saliency(self, layers: Iterable[Layer], batch: int) -> Tensor | None:
-        known = [self._sensitivities[each] for each in layers if each in self._sensitivities]
-        if not known or batch == self._held:
-            return None
-        return torch.stack([each.saliency[batch] for each in known]).norm(dim=0)
-
     def _solve_group(self, first: Matrix, inputs: Inputs) -> None:
         group = self._groups.get(first, [first])
         exact_inputs = self._exact_inputs.pop(first, None)
@@ -172,16 +166,16 @@ class BlockCalibration:
             return
 
         def sample_of(batch: int) -> Sample:
-            x, saliency = _rows(inputs[batch][0]), self._saliency(group, batch)
+            x = _rows(inputs[batch][0])
             if exact_inputs:
-                return Sample(x, exact=exact_inputs[batch], saliency=saliency)
+                return Sample(x, exact=exact_inputs[batch])
             if first not in self._exact_outputs:
                 return Sample(x)
             wanted = self._exact_outputs[first][batch]
             if factor := self._structure.stream_factors.get(first):
                 wanted = wanted.add(self._drifts[batch], alpha=1 / factor)
             bias = first.bias
-            return Sample(x, wanted=wanted if bias is None else wanted - bias, saliency=saliency)
+            return Sample(x, wanted=wanted if bias is None else wanted - bias)
 
         self._reach(group, _covering(x for x, *_ in inputs.values()))
         self._solve(group, sample_of, list(inputs))
@@ -196,19 +190,17 @@ class BlockCalibration:
         pieces = defaultdict(list)
         for batch, (x, choices, shares) in inputs.items():
             routed, ranks = torch.where(choices == index)
-            saliency = shares[routed, ranks].float().abs()
-            if (felt := self._saliency([layer], batch)) is not None:
-                saliency *= felt[routed]
-            piece = x[routed], (exact[batch] if exact else x)[routed], saliency
+            own_shares = shares[routed, ranks].float().abs()
+            piece = x[routed], (exact[batch] if exact else x)[routed], own_shares
             pieces[batch if batch == self._held else 0].append(piece)
         joined = {batch: map(torch.cat, zip(*own, strict=True)) for batch, own in pieces.items()}
-        return {b: Sample(x, exact=given, saliency=s) for b, (x, given, s) in joined.items()}
+        return {b: Sample(x, exact=given, shares=s) for b, (x, given, s) in joined.items()}
 
     def _solve_experts(self, layer: Experts, inputs: Inputs) -> None:
         exact_inputs = self._exact_inputs.pop(layer, None)
         # A server quantizes the tokens once, for all experts.
         amax_of_all = _covering(x for x, *_ in inputs.values())
-        output_gram = getattr(self._sensitivities.get(layer), "output_gram", None)
+        output_gram = self._sensitivities.get(layer)
         amax = 0.0
         for index, expert in enumerate(layer.experts):
             ups = self._routed(layer, index, inputs, exact_inputs)
@@ -220,7 +212,7 @@ class BlockCalibration:
             self._reach(expert.ups, amax_of_all)
             self._solve(expert.ups, ups.__getitem__, list(ups))
             downs = {
-                batch: Sample(layer.inner(expert, s.x), wanted=wanted[batch], saliency=s.saliency)
+                batch: Sample(layer.inner(expert, s.x), wanted=wanted[batch], shares=s.shares)
                 for batch, s in ups.items()
             }
             amax = max(amax, _covering(sample.x for sample in downs.values()))
@@ -256,10 +248,7 @@ class BlockCalibration:
                 return replace(sample, x=first.rounded(sample.x))
 
             formats = {matrix: self._unsolved.pop(matrix) for matrix in alike}
-            output_grams = {
-                m: self._sensitivities[m].output_gram if m in self._sensitivities else output_gram
-                for m in alike
-            }
+            output_grams = {m: self._sensitivities.get(m, output_gram) for m in alike}
             samples = (rounded(batch) for batch in batches if batch != self._held)
             held = rounded(self._held) if self._held in batches else None
             stored = self._model.folder.dtype_of(first.name)

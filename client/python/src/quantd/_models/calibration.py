@@ -26,7 +26,7 @@ from quantd._models.texts import calibration_texts
 from quantd._models.work import Work
 
 _EVALUATED_WINDOWS = 8
-_EVALUATION_COST = 1
+_EVALUATION_COST = 2
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,6 @@ from quantd._models import tokens
 from quantd._models.layers import Matrix
 from quantd._models.rounding import Codes, WeightFormat
 
-# Twice the usual number gains a few percent, for a small share of the backward pass's time.
-_THOROUGH_CANDIDATES = 128
 # Each call of gram or cross also copies its sum, so it should get many tokens.
 _SAMPLES_AT_ONCE = 4
 
@@ -28,7 +26,7 @@ class Sample:
     # At most one of these: the float model's inputs, or the product that one matrix should give.
     exact: Tensor | None = None
     wanted: Tensor | None = None
-    saliency: Tensor | None = None
+    shares: Tensor | None = None  # For an expert, how much of each token the router gives it.
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ def _statistics(samples: Iterable[Sample]) -> dict[str, Any]:
     sums: dict[str, Any] = {}
     remaining = (sample for sample in samples if len(sample.x))
     while some := list(islice(remaining, _SAMPLES_AT_ONCE)):
-        weights = [tokens.weights_of(sample.x, sample.saliency) for sample in some]
+        weights = [tokens.weights_of(sample.x, sample.shares) for sample in some]
 
         def weighted(rows: Iterable[Tensor], weights: list[Tensor] = weights) -> Tensor:
             return torch.cat([x * w for x, w in zip(rows, weights, strict=True)])
@@ -63,7 +61,7 @@ class _Judge:
     """How far a matrix's output is from the float model's, on tokens that it was not fitted to."""
 
     def __init__(self, weight: Tensor, held: Sample) -> None:
-        factors = tokens.weights_of(held.x, None)
+        factors = tokens.weights_of(held.x)
         self._weight, self._x = weight, held.x * factors
         self._inherited: Tensor | float = 0.0
         if held.exact is not None:
@@ -82,7 +80,7 @@ def _attempts(
 ) -> Iterator[dict[str, Any]]:
     """Each trusts the data less than the one before."""
     if statistics and output_gram is not None:
-        yield {**statistics, "output_gram": output_gram, "candidates": _THOROUGH_CANDIDATES}
+        yield {**statistics, "output_gram": output_gram}
     yield dict(statistics)
     if statistics.keys() & {"cross", "input_cross"}:
         yield {name: statistics[name] for name in ("gram", "tokens")}

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from quantd._models import sensitivity
+from quantd._models import sensitivity, tokens
 from quantd._models.block_calibration import BlockCalibration
 from quantd._models.chain import Relay, rehearse
 from quantd._models.model import Model, Run, hidden_of, refusing
@@ -56,24 +56,29 @@ class Job:
     def work_bytes(self, checkpoint_bytes: int) -> int:
         """An upper bound, with the checkpoint itself."""
         width = self.model.network.get_input_embeddings().weight.shape[1]
-        count = sum(batch.numel() for batch in self.batches)
-        stream: int = count * width * self.model.dtype.itemsize
+
+        def stream_bytes(batches: Sequence[Tensor]) -> int:
+            return int(sum(batch.numel() for batch in batches) * width * self.model.dtype.itemsize)
+
+        calibration = 4 * stream_bytes(self.batches) + 2 * checkpoint_bytes
         if not self.goes_backward:
-            return 4 * stream + 2 * checkpoint_bytes
+            return calibration
         rows = [
             len(layer.weight) if hasattr(layer, "weight") else width
             for block in self.structure.blocks.values()
             for layer in block.regular
         ]
-        sensitivities: int = sum(4 * (n * sensitivity.coupled_rows(n, width) + count) for n in rows)
-        backward = (len(self.order) + 3) * stream
-        return sensitivities + max(backward, 5 * stream + 2 * checkpoint_bytes)
+        sensitivities: int = sum(4 * n * sensitivity.coupled_rows(n, width) for n in rows)
+        stream = stream_bytes(tokens.for_backward(self.batches))
+        return sensitivities + max((len(self.order) + 3) * stream, stream + calibration)
 
     def run(self, work: Work, progress: Progress) -> None:
         model, blocks = self.model, self.structure.blocks
         finished = work.latest("streams") if self.structure.is_chain else None
         if self.goes_backward and finished is None:
-            sensitivity.measure(model, self.structure, self.batches[:-1], work, progress)
+            sensitivity.measure(
+                model, self.structure, tokens.for_backward(self.batches), work, progress
+            )
         else:
             progress.skip(self._backward_cost)
         start = 0 if finished is None else finished + 1
@@ -97,9 +102,7 @@ class Job:
     def _calibrate(self, at: int, runs: Sequence[Run | Relay], work: Work) -> None:
         model, index, count = self.model, self.order[at], len(self.batches)
         with model.loaded(index) as block:
-            felt = {}
-            if self.goes_backward:
-                felt = sensitivity.load(work, at, block, self.batches[:-1], model.device)
+            felt = sensitivity.load(work, at, block, model.device) if self.goes_backward else {}
             calibration = BlockCalibration(
                 model, block, self.structure.blocks[index], self.targets, felt
             )

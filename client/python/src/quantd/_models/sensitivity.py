@@ -7,8 +7,7 @@ curvature of the KL divergence, which is the figure that calibration is judged b
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,18 +24,15 @@ from quantd._models.structure import BlockStructure, Structure
 from quantd._models.work import Work
 
 # What a block takes here, where its calibration takes CALIBRATION_COST.
-FORWARD_COST, BACKWARD_COST, CALIBRATION_COST = 1, 3, 4
+FORWARD_COST, BACKWARD_COST, CALIBRATION_COST = 1, 2, 13
 # The most rows whose errors may make up for one another, in a layer as wide as the stream or
 # narrower, and in a wider one.
 COUPLED_ROWS, COUPLED_WIDE_ROWS = 1024, 256
 _TOKENS_AT_ONCE = 64
 _STAGE = "Weighing the layers"
 
-
-@dataclass(frozen=True)
-class Sensitivity:
-    saliency: list[Tensor]  # For each batch, the size of each token's gradient at the output.
-    output_gram: Tensor  # As calibrated_quant takes it.
+# For each layer, calibrated_quant's output_gram.
+Sensitivities = Mapping[Layer, Tensor]
 
 
 def coupled_rows(rows: int, stream_width: int) -> int:
@@ -50,10 +46,8 @@ def _logit_gradients(logits: Tensor, generator: torch.Generator) -> Tensor:
     ):
         chances = given.float().softmax(-1)
         sums = chances.cumsum(-1)
-        drawn = (
-            torch.rand(len(chances), 1, generator=generator, dtype=torch.float32).to(sums)
-            * sums[:, -1:]
-        )
+        dice = torch.rand(len(chances), 1, generator=generator, dtype=torch.float32)
+        drawn = dice.to(sums) * sums[:, -1:]
         labels = torch.searchsorted(sums, drawn).clamp(max=chances.shape[1] - 1)
         gradient.copy_(chances.scatter_(1, labels, chances.gather(1, labels) - 1))
     return gradients
@@ -72,7 +66,6 @@ class _Collector:
 
     def __init__(self, structure: BlockStructure, stream_width: int) -> None:
         self._regular, self._stream_width = structure.regular, stream_width
-        self._sizes: dict[Layer, list[Tensor]] = defaultdict(list)
         self._squares: dict[Layer, dict[int, Tensor]] = defaultdict(dict)
 
     def watch(self, layer: Layer, *inputs: Tensor) -> Tensor:
@@ -83,9 +76,7 @@ class _Collector:
 
     def _add(self, layer: Layer, gradient: Tensor) -> None:
         gradient = gradient.flatten(0, -2).nan_to_num(0, 0, 0)
-        sizes = tokens.sizes_of(gradient)
-        self._sizes[layer].append(sizes)
-        factors = tokens.taming(sizes)[:, None].to(gradient.dtype)
+        factors = tokens.weights_of(gradient)
         squares = self._squares[layer]
         width = coupled_rows(gradient.shape[1], self._stream_width)
         for index, run in enumerate(gradient.split(width, dim=1)):
@@ -96,8 +87,7 @@ class _Collector:
         for layer, squares in self._squares.items():
             width = len(squares[0])
             padded = (torch.nn.functional.pad(s, (0, width - len(s))) for s in squares.values())
-            tensors[f"{layer.name}:output_gram"] = torch.cat(list(padded))
-            tensors[f"{layer.name}:saliency"] = torch.cat(self._sizes[layer])
+            tensors[layer.name] = torch.cat(list(padded))
         return tensors
 
 
@@ -165,14 +155,6 @@ def measure(
     work.remove("inputs", 0)
 
 
-def load(
-    work: Work, at: int, block: Part, batches: Sequence[Tensor], device: torch.device
-) -> dict[Layer, Sensitivity]:
+def load(work: Work, at: int, block: Part, device: torch.device) -> Sensitivities:
     tensors = work.load("sensitivity", at, device)
-    counts = [batch.numel() for batch in batches]
-    return {
-        layer: Sensitivity(list(sizes.split(counts)), tensors[f"{layer.name}:output_gram"])
-        for layer in block.layers
-        if (sizes := tensors.get(f"{layer.name}:saliency")) is not None
-        and len(sizes) == sum(counts)
-    }
+    return {layer: tensors[layer.name] for layer in block.layers if layer.name in tensors}

@@ -52,6 +52,7 @@ class BlockStructure:
     # The layers that run once, on every token. The groups have all their matrices.
     regular: frozenset[Layer]
     groups: list[Group]
+    within_experts: list[Group]  # Each expert's down projection, where up can take its factors.
     # Where the block adds a multiple of a layer's output to the residual stream.
     stream_factors: dict[Layer, float]
     # How many other values the block returns beside the stream, or None if it returns no tuple.
@@ -101,6 +102,30 @@ def _row_guesses(rows: int, columns: int, heads: int) -> Iterator[Tensor]:
             yield rows - values + head // (columns // values) * width + within
     if rows > columns and rows % heads == 0:  # Each head's values after its keys.
         yield (head + 1) * (rows // heads) - width + within
+
+
+def _trial_factors(count: int) -> Tensor:
+    """Powers of two round nothing, so a match is exact. Large ones run into any clamp."""
+    return 2.0 ** torch.randint(7, (count,), generator=torch.Generator().manual_seed(0))
+
+
+def _within_experts(step: _Step) -> list[Group]:
+    """All experts of a layer compute alike, so one is tried."""
+    layer, x = step.layer, step.inputs[0]
+    if not isinstance(layer, Experts):
+        return []
+    expert = layer.experts[0]
+    up, width = expert.ups[-1], expert.down.weight.shape[1]
+    if up.bias is not None or len(up.weight) != width:
+        return []
+    factors, plain = _trial_factors(width).to(x), layer.inner(expert, x)
+    up.round_output = factors.mul
+    scaled = layer.inner(expert, x)
+    up.round_output = None
+    if not torch.equal(scaled, plain * factors):
+        return []
+    rows = torch.arange(width, device=x.device)
+    return [Group([each.down], Rows(each.ups[-1], rows)) for each in layer.experts]
 
 
 class _Trial:
@@ -165,15 +190,14 @@ class _Trial:
         return BlockStructure(
             frozenset(step.layer for step in steps),
             [group for _, group in groups],
+            [group for step in steps for group in _within_experts(step)],
             self._stream_factors(steps),
             None if isinstance(self.output, Tensor) else len(self.output) - 1,
         )
 
     def _cancels(self, group: Group, x: Tensor, producer: nn.Module, rows: Tensor) -> bool:
         """Whether factors on the producer's output are wholly undone at the group's input."""
-        # Powers of two round nothing, so only an exact match counts. Large ones run into any clamp.
-        generator = torch.Generator().manual_seed(0)
-        factors = (2.0 ** torch.randint(7, (int(rows.max()) + 1,), generator=generator))[rows].to(x)
+        factors = _trial_factors(int(rows.max()) + 1)[rows].to(x)
         matches = []
 
         def scale(_: nn.Module, __: object, y: Tensor) -> Tensor:

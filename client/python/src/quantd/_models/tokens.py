@@ -1,5 +1,7 @@
 """Which tokens calibration learns from, and how much each of them counts."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,9 +9,10 @@ from torch import Tensor
 NOISE = 1 / 8
 # A few tokens, such as the first, are so large that they would outweigh all the others.
 LOUDEST = 10.0
-SALIENCY_POWER, SALIENCY_RANGE = 0.5, 10.0
+_SHARE_RANGE = 10.0
 _BATCH_TOKENS = 1024
 _HELD_OUT_SHARE = 32
+_BACKWARD_SHARE, _FEWEST_BACKWARD_BATCHES = 4, 8
 
 
 def batches_of(windows: Tensor, vocabulary: int) -> list[Tensor]:
@@ -29,19 +32,21 @@ def batches_of(windows: Tensor, vocabulary: int) -> list[Tensor]:
     return [*windows[:-held].split(size), windows[-held:]]
 
 
+def for_backward(batches: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The first few. With all of them, it would take longer than the rest, and gain very little."""
+    learned = batches[:-1]
+    return learned[: max(len(learned) // _BACKWARD_SHARE, _FEWEST_BACKWARD_BATCHES)]
+
+
 def sizes_of(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32)
 
 
-def taming(sizes: Tensor) -> Tensor:
-    """A factor for each token, which is below 1 only for the loudest."""
+def weights_of(x: Tensor, shares: Tensor | None = None) -> Tensor:
+    """A column of factors. A token counts more for an expert that gets a larger share of it."""
+    sizes = sizes_of(x)
     limit = LOUDEST * sizes.median()
-    return torch.where(sizes > limit, limit / sizes, 1) if limit > 0 else torch.ones_like(sizes)
-
-
-def weights_of(x: Tensor, saliency: Tensor | None) -> Tensor:
-    """A column of factors. `saliency` is how strongly the model's output feels each token."""
-    factors = taming(sizes_of(x))
-    if saliency is not None and (median := saliency.median()) > 0:
-        factors *= (saliency / median).clamp(1 / SALIENCY_RANGE, SALIENCY_RANGE) ** SALIENCY_POWER
+    factors = torch.where(sizes > limit, limit / sizes, 1) if limit > 0 else torch.ones_like(sizes)
+    if shares is not None and (median := shares.median()) > 0:
+        factors *= (shares / median).clamp(1 / _SHARE_RANGE, _SHARE_RANGE).sqrt()
     return factors[:, None].to(x.dtype)
