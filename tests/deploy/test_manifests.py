@@ -173,6 +173,12 @@ def test_every_object_finds_the_pods():
         assert selector.get("matchLabels", selector).items() < labels.items()
 
 
+def test_a_scheduler_can_be_named():
+    assert "schedulerName" not in pod_of(render(WITH_TOKEN))
+    pod = pod_of(render(f"{WITH_TOKEN},schedulerName=volcano"))
+    assert pod["schedulerName"] == "volcano"
+
+
 def test_the_chart_has_the_version_of_the_programs():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["appVersion"] == run(QUANTD, "--version").stdout.strip()

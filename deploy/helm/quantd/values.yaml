@@ -73,6 +73,8 @@ runtimeClassName: ""
 supplementalGroups: []
 podAnnotations: {}
 podLabels: {}
+# Ascend clusters usually schedule with "volcano". Empty means the cluster's default.
+schedulerName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -94,6 +94,9 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "quantd.selector" . | nindent 14 }}
+      {{- with .Values.schedulerName }}
+      schedulerName: {{ quote . }}
+      {{- end }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
