@@ -124,6 +124,85 @@ def test_what_is_not_offered_is_refused_by_name(call, argument, value):
         call(torch.ones(2, 64), **{argument: value})
 
 
+@pytest.mark.parametrize("limit", [0.0, 6.0, 7.0])
+def test_scale_alg_2_rounds_a_float16_amax_to_bfloat16(limit):
+    amaxes = torch.arange(1, 0x7C00, dtype=torch.int16).view(torch.float16)[:, None].expand(-1, 2)
+
+    def codes(x):
+        return torch_npu.npu_dynamic_mx_quant(x, scale_alg=2, dst_type_max=limit)[1][:, 0, 0]
+
+    assert torch.equal(codes(amaxes), codes(amaxes.bfloat16()))
+    assert codes(torch.tensor([[6.01, 0]], dtype=torch.float16)).tolist() == [127]
+
+
+def test_the_casts_backward_casts_to_what_the_input_held():
+    grad = torch.tensor([24.0])
+    assert described(torch_npu.npu_dtype_cast_backward(grad, torch.float16)) == [
+        (torch.float16, (1,))
+    ]
+    coded = torch_npu.npu_dtype_cast_backward(grad, torch.uint8, input_dtype=torch_npu.hifloat8)
+    assert coded.tolist() == [0x42]
+    assert torch_npu.npu_dtype_cast_backward(coded, torch.float32, torch_npu.hifloat8) == 24
+
+
+def test_int4pack_takes_the_low_four_bits():
+    weight = torch.tensor([[-8, -1, 0, 1, 18, 2**31 - 13, -(2**31) + 4, 7]], dtype=torch.int32)
+    assert torch_npu.npu_convert_weight_to_int4pack(weight).tolist() == [[0x743210F8]]
+    stack = torch_npu.npu_convert_weight_to_int4pack(weight.repeat(2, 3, 2))
+    assert described(stack) == [(torch.int32, (2, 3, 2))]
+
+
+def test_int4pack_looks_up_floats_by_their_top_ten_bits():
+    weight = torch.tensor([[0.5, -0.0, 1.7, -6, 8, torch.nan, 0.25, 3]])
+    packed = torch_npu.npu_convert_weight_to_int4pack(weight)
+    assert (packed.dtype, packed.view(torch.int32).tolist()) == (torch.float32, [[0x5000F381]])
+
+
+@pytest.mark.parametrize(("scales", "offsets"), [(8, 8), (1, 1), (8, 1), (1, 8), (8, 0)])
+def test_anti_quant_adds_the_offset(scales, offsets):
+    x = torch.randint(-8, 8, (8, 8), dtype=torch.int8)
+    scale, offset = torch.rand(scales) + 0.1, torch.randn(offsets) if offsets else None
+    wanted = (x + (0 if offset is None else offset)) * scale
+    assert torch.equal(torch_npu.npu_anti_quant(x, scale, offset=offset), wanted.half())
+    words = torch_npu.npu_convert_weight_to_int4pack(x.int())
+    options = {"offset": offset, "dst_dtype": torch.bfloat16, "src_dtype": torch.quint4x2}
+    assert torch.equal(torch_npu.npu_anti_quant(words, scale, **options), wanted.bfloat16())
+
+
+def test_anti_quant_reads_bytes_as_hifloat8():
+    codes = torch.tensor([0x42], dtype=torch.uint8)
+    assert torch_npu.npu_anti_quant(codes, torch.tensor([0.5])).tolist() == [12]
+    with pytest.raises(RequestError, match=r"^src_dtype is int8"):
+        torch_npu.npu_anti_quant(codes, torch.ones(1), src_dtype=torch.int8)
+
+
+@pytest.mark.parametrize("dtype", [torch_npu.float4_e2m1fn_x2, torch_npu.float8_e4m3fn, 23])
+def test_anti_mx_quant_undoes_mx(dtype):
+    x = torch.tensor([6, -4, 1.5, 0]).repeat(2, 24) * torch.tensor([[2.0**-9], [32]])
+    y, scale = torch_npu.npu_dynamic_mx_quant(x, dst_type=dtype)
+    assert torch.equal(torch_npu.npu_anti_mx_quant(y, scale, src_type=dtype), x.bfloat16())
+    with pytest.raises(RequestError, match=r"^src_type is "):
+        torch_npu.npu_anti_mx_quant(x, scale, src_type=dtype)
+
+
+def test_these_calls_compile():
+    def restored(x):
+        words = torch_npu.npu_convert_weight_to_int4pack(x)
+        floats = torch_npu.npu_anti_quant(words, torch.ones(1), offset=torch.ones(1))
+        return torch_npu.npu_anti_mx_quant(*torch_npu.npu_dynamic_mx_quant(floats, dst_type=292))
+
+    x = torch.randint(-8, 8, (3, 64), dtype=torch.int32)
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(restored, backend="eager")(x), (x + 1).bfloat16())
+
+
+@pytest.mark.parametrize("name", ["npu_add_rms_norm_quant", "npu_dequant_swiglu_quant"])
+def test_fused_quantizers_are_refused_by_name(name):
+    assert not hasattr(torch_npu, name)
+    with pytest.raises(AttributeError, match=f"^{name} is not offered"):
+        getattr(torch_npu, name)
+
+
 def test_the_server_that_is_named_is_the_one_that_is_called(monkeypatch, socket_folder):
     monkeypatch.setenv("QUANTD_SERVER", f"unix:{socket_folder}/absent")
     with pytest.raises(ConnectionError):

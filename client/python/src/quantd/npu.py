@@ -3,7 +3,8 @@
 They keep torch_npu's argument order, defaults, quirks, and returned shapes and dtypes.
 """
 
-from typing import Any, TypeAlias
+import re
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
@@ -39,6 +40,7 @@ _NAMES = {
     float4_e2m1fn_x2: "float4_e2m1fn_x2",
     float4_e1m2fn_x2: "float4_e1m2fn_x2",
 }
+_FLOAT4 = "float4_e2m1fn_x2", "float4_e1m2fn_x2"
 _LARGEST_FP8 = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 
 
@@ -109,6 +111,56 @@ def npu_dtype_cast(input: Tensor, dtype: DType, input_dtype: DType | None = None
     return _Cast.apply(input, _name("dtype", dtype), read_as)
 
 
+def npu_dtype_cast_backward(
+    grad: Tensor, dtype: DType, grad_dtype: DType | None = None, input_dtype: DType | None = None
+) -> Tensor:
+    return npu_dtype_cast(grad, dtype if input_dtype is None else input_dtype, grad_dtype)
+
+
+def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
+    _only("inner_k_tiles", inner_k_tiles, 0)
+    if weight.dtype not in (torch.int32, torch.float32) or weight.dim() not in (2, 3):
+        shown = f"{weight.dtype} {list(weight.shape)}"
+        raise invalid(f"weight is {shown}; give int32 or float32, as [K, N] or [E, K, N]")
+    if weight.shape[-1] % 8:
+        raise invalid(f"weight is {weight.shape[-1]} wide; give a multiple of 8")
+    cast = operators().dtype_cast
+    if weight.dtype == torch.int32:
+        return cast(weight, dtype="int4x8")
+    # torch_npu looks up the top ten bits, and gives the code 0 to those that E2M1 lacks.
+    top = (weight.detach().view(torch.int32) & -(1 << 22)).view(torch.float32)
+    is_held = cast(cast(top, dtype="float4_e2m1"), dtype="float32") == top
+    return cast(top.where(is_held, 0), dtype="float4_e2m1").view(torch.uint8).view(torch.float32)
+
+
+def npu_anti_quant(
+    x: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    dst_dtype: DType | None = None,
+    src_dtype: DType | None = None,
+) -> Tensor:
+    carried = {torch.uint8: "hifloat8", torch.int32: "int4x8"}.get(x.dtype)
+    held = carried or _name("x", x.dtype)
+    named = held if src_dtype is None else _name("src_dtype", src_dtype)
+    if held != ("int4x8" if named in ("int4", "quint4x2") else named):
+        raise invalid(f"src_dtype is {named}, but {x.dtype} holds {held} here; leave it out")
+    zero_points = None
+    if offset is not None:
+        zero_points = -offset
+        if 1 in (scale.numel(), offset.numel()):
+            scale, zero_points = torch.broadcast_tensors(scale, zero_points)
+    return operators().dequantize(
+        x,
+        scale,
+        zero_points,
+        dtype="float16" if dst_dtype is None else _name("dst_dtype", dst_dtype),
+        input_dtype=carried,
+        axis=-1 if scale.numel() > 1 else None,
+    )
+
+
 def npu_trans_quant_param(
     scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0
 ) -> Tensor:
@@ -168,10 +220,13 @@ def npu_dynamic_block_quant(
     )
 
 
-def _mx_limit(dtype: str, scale_alg: int | None, dst_type_max: float) -> float:
+def _mx_limit(x: Tensor, dtype: str, scale_alg: int | None, dst_type_max: float) -> float:
     """Restates one of Ascend's three rules for scales as Quantd's dst_type_max."""
     if scale_alg == 2 and dtype == "float4_e2m1fn_x2":
-        return dst_type_max or 6.0
+        limit = dst_type_max or 6.0
+        # With these two limits, Ascend first rounds a float16 amax to bfloat16. So an amax that is
+        # up to half a bfloat16 step larger still counts as the limit.
+        return limit + 2**-6 if x.dtype == torch.float16 and limit in (6, 7) else limit
     _only("dst_type_max", dst_type_max, 0.0)
     if scale_alg == 1 and dtype in _LARGEST_FP8:
         return _LARGEST_FP8[dtype]
@@ -195,6 +250,36 @@ def npu_dynamic_mx_quant(
     _only("round_mode", round_mode, "rint")
     _only("block_size", block_size, 32)
     _only("max_low_bound", max_low_bound, 0.0)
-    limit = _mx_limit(dtype, scale_alg, dst_type_max)
+    limit = _mx_limit(input, dtype, scale_alg, dst_type_max)
     y, scale = operators().dynamic_mx_quant(input, dtype=dtype, dst_type_max=limit)
     return _as_torch_npu(y), _as_torch_npu(scale)
+
+
+def npu_anti_mx_quant(
+    x: Tensor,
+    mxscale: Tensor,
+    *,
+    axis: int | None = -1,
+    dst_type: DType | None = torch.bfloat16,
+    src_type: DType | None = float8_e4m3fn,
+) -> Tensor:
+    _only("axis", axis, -1, x.dim() - 1, None)
+    codes = _name("src_type", float4_e2m1fn_x2 if src_type is None else src_type)
+    carrier = "uint8" if codes in _FLOAT4 else codes
+    if _name("x", x.dtype) != carrier:
+        raise invalid(f"src_type is {codes}, but x is {x.dtype}; give x as {carrier}")
+    return operators().dequantize(
+        x,
+        mxscale.view(torch.float8_e8m0fnu) if mxscale.dtype == torch.uint8 else mxscale,
+        dtype="bfloat16" if dst_type is None else _name("dst_type", dst_type),
+        input_dtype=codes if codes in _FLOAT4 else None,
+    )
+
+
+def __getattr__(name: str) -> NoReturn:
+    if re.fullmatch(r"npu_\w*(rms_norm|swiglu)\w*_quant\w*", name):
+        raise AttributeError(
+            f"{name} is not offered: Quantd has no quantizer that is fused with a norm or with "
+            "SwiGLU; compute that first, and then call npu_quantize or npu_dynamic_quant"
+        )
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
