@@ -280,10 +280,11 @@ def test_a_killed_run_gives_the_same_bytes(quantctl, tmp_path):
     assert files_in(out) == files_in(tmp_path / "whole")
 
 
-def test_memory_does_not_grow_with_depth(tmp_path):
+@pytest.mark.parametrize("scheme", ["W4A16", "NVFP4"])
+def test_memory_does_not_grow_with_depth(tmp_path, scheme):
     program = (
         "import quantd, sys\n"
-        "quantd.calibrate(*sys.argv[1:], scheme='W4A16', samples=4, length=32, device='cpu')\n"
+        f"quantd.calibrate(*sys.argv[1:], scheme='{scheme}', samples=4, length=32, device='cpu')\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "head_dim": 128}

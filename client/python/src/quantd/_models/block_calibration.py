@@ -5,7 +5,6 @@ through the quantized block, and wait at each layer while it is solved. A layer 
 inputs that it will really get, and repairs what it can of the errors before it.
 """
 
-import ctypes
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +18,7 @@ from torch.nn.functional import linear
 from quantd._models.balance import Observation, balance
 from quantd._models.fitting import Sample, fit
 from quantd._models.layers import Experts, Layer, Matrix, largest_magnitude
-from quantd._models.model import Call, Model, Part
+from quantd._models.model import Call, Model, Part, return_free_memory
 from quantd._models.pausing import Paused, pause
 from quantd._models.plan import Targets, formats_for, round_input
 from quantd._models.rounding import WeightFormat
@@ -47,11 +46,10 @@ class BlockResult:
 
 
 def _trimming(batches: Iterable[int]) -> Iterator[int]:
-    """glibc leaves the gaps between PyTorch's tensors resident, unless it is asked now and then."""
     for batch in batches:
         yield batch
         if (batch + 1) % _BATCHES_BETWEEN_TRIMS == 0:
-            ctypes.CDLL(None).malloc_trim(0)
+            return_free_memory()
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A transformers model that has the weights of only one block at a time."""
 
 import contextlib
+import ctypes
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,11 @@ def own_settings() -> Iterator[None]:
     device = contextlib.nullcontext() if is_usual else torch.device("cpu")
     with torch.inference_mode(False), torch.no_grad(), device:
         yield
+
+
+def return_free_memory() -> None:
+    """glibc leaves the gaps between PyTorch's tensors resident, and they grow with every block."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -274,6 +280,7 @@ class Model:
         finally:
             for path in block.paths:
                 self._set(path, self._blanks[path])
+            return_free_memory()
 
     def _find_names(self) -> dict[str, list[str]]:
         """The tensors that make up each parameter, and each buffer that is stored."""
