@@ -54,7 +54,7 @@ Json ModelReader::ListTensors() const {
 absl::StatusOr<Json> ModelReader::ActivationScales() const {
   Json::Members scales;
   for (const auto& [name, tensor] : model_.tensors) {
-    if (!IsForActivations(name) || entries_.contains(name)) continue;
+    if (!IsForActivations(name)) continue;
     const DType dtype = tensor.spec.dtype;
     if (BitsOf(dtype) > 32 || dtype == DType::kUint32) {
       return Invalid("tensor %s in %s is %s, which no scale is; quantize the model again",

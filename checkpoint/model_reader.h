@@ -24,7 +24,7 @@ class ModelReader {
   // For each tensor its name, dtype and shape, whether it is stored quantized, and where it lies in
   // a stack.
   Json ListTensors() const;
-  // The values of each tensor that decoding leaves out because it serves activations, by its name.
+  // The values of each tensor that serves activations, by its name. The weights may be floats.
   absl::StatusOr<Json> ActivationScales() const;
 
   // `destination` has room for the whole tensor.

@@ -20,7 +20,7 @@ from quantd._models.rounding import WeightFormat
 from quantd._models.stored import Folder, Place
 from quantd._models.structure import Norm, survey
 from quantd._models.texts import evaluation_texts
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 SMALL = {"samples": 24, "length": 64, "device": "cpu"}
 SMALL_FLAGS = ["--samples=24", "--length=64", "--device=cpu"]
@@ -444,3 +444,20 @@ def test_diagonal_damping_is_a_larger_diagonal():
     damped = codes(gram, damping=0.03, diagonal_damping=0.5)
     assert (damped == codes(larger, damping=0.02, diagonal_damping=0)).float().mean() > 0.99
     assert (damped == codes(gram, damping=0.03, diagonal_damping=0)).float().mean() < 0.9
+
+
+def test_a_checkpoint_that_quantizes_only_its_cache(tmp_path):
+    source, out = (small_models.save(small_models.build(), tmp_path / name) for name in "ab")
+    scales = {
+        f"model.layers.{block}.self_attn.{side}_scale": torch.tensor([0.02]).bfloat16()
+        for block in range(2)
+        for side in "kv"
+    }
+    weights = out / "model.safetensors"
+    save_file(load_file(source / weights.name) | scales, weights, metadata={"format": "pt"})
+    cache = {"num_bits": 8, "type": "float", "strategy": "tensor", "dynamic": False}
+    config = {"quant_method": "compressed-tensors", "format": "dense", "config_groups": {}}
+    config |= {"kv_cache_scheme": cache, "quantization_status": "frozen"}
+    edit_config(out, quantization_config=config)
+    kl = library.evaluate(source, out, **CLOSING)["kl"]
+    assert kl > 0 and kl == pytest.approx(loaded_figures(source, out)[0], rel=0.15)

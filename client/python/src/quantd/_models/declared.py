@@ -96,5 +96,5 @@ def round_as_declared(model: Model, config: Mapping[str, Any]) -> None:
         ):
             raise _refusal(folder, f"quantizes the input of {name!r}")
     for name in stored:
-        if name.endswith(".q_scale"):
+        if name.endswith(".q_scale") and not model.uses(name):
             raise _refusal(folder, "quantizes the queries of its attention")
