@@ -1,6 +1,6 @@
 quantd_library(quantd_device
-  SOURCES calibration.cc computation.cc launch.cc run_in_parts.cc slab.cc worker_pool.cc
-          solver/candidates.cc solver/solver.cc
+  SOURCES calibration.cc computation.cc launch.cc quant_matmul.cc run_in_parts.cc slab.cc
+          worker_pool.cc solver/candidates.cc solver/solver.cc
   LINKS quantd_tensor Threads::Threads)
 
 add_subdirectory(ascend)

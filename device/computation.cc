@@ -18,17 +18,18 @@ Slicing Spans(DType dtype, int64_t elements) {
 Slicing Blocks(DType dtype, const BlockGrid& grid) {
   if (grid.in_pairs)
     return Slicing::Grouped(dtype, 2 * grid.block_columns, grid.units_per_band(), grid.columns);
-  return Slicing::Grouped(dtype, grid.block_rows * grid.columns, grid.bands_per_batch(),
+  const int64_t rows = std::min(grid.bands_per_unit() * grid.block_rows, grid.rows);
+  return Slicing::Grouped(dtype, rows * grid.columns, grid.units_per_batch(),
                           grid.rows * grid.columns);
 }
 
 // The scales and any zero points follow the tensor on the given `side`.
 Partition Blockwise(DType x, DType y, const BlockScales& scales, auto Partition::* side) {
   const BlockGrid& grid = scales.grid;
-  Partition partition = {grid.batches * grid.bands_per_batch() * grid.units_per_band(),
+  Partition partition = {grid.batches * grid.units_per_batch(),
                          {Blocks(x, grid)},
                          {Blocks(y, grid)},
-                         grid.in_pairs ? 0 : kScratchBytesPerBlock * grid.blocks_per_band};
+                         grid.in_pairs ? 0 : kScratchBytesPerBlock * grid.blocks_per_unit()};
   (partition.*side).push_back(Slicing::Even(scales.dtype, grid.blocks_per_unit()));
   if (scales.zero_points)
     (partition.*side).push_back(Slicing::Even(*scales.zero_points, grid.blocks_per_unit()));
@@ -44,6 +45,16 @@ std::string Named(const char* what, const C& c) {
   return absl::StrCat(what, " ", NameOf(FormatDType(c.x)), " to ", NameOf(FormatDType(c.y)));
 }
 
+const char* ModeOf(Rounding rounding) {
+  constexpr const char* kRoundings[] = {"", ", floor", ", ceil", ", trunc", ", ties away"};
+  return kRoundings[static_cast<int>(rounding)];
+}
+
+const char* MxLayoutOf(const BlockGrid& grid) {
+  if (grid.in_pairs) return "";
+  return grid.bands_in_pairs ? ", down the columns" : ", in tiles";
+}
+
 const char* GlobalScaleOf(const BlockScales& scales) {
   return scales.global_scale == 1 ? "" : ", a global scale";
 }
@@ -57,12 +68,25 @@ BlockGrid BlockGrid::Rows(int64_t rows, int64_t columns) {
           .blocks_per_band = 1};
 }
 
-BlockGrid BlockGrid::Mx(int64_t rows, int64_t columns) {
-  return {.rows = rows,
+BlockGrid BlockGrid::Mx(int64_t rows, int64_t columns, int64_t block) {
+  BlockGrid grid = MxTiles(1, rows, columns, 1, block);
+  grid.in_pairs = true;
+  return grid;
+}
+
+BlockGrid BlockGrid::MxDown(int64_t batches, int64_t rows, int64_t columns, int64_t block) {
+  return {.batches = batches,
+          .rows = rows,
           .columns = columns,
-          .block_columns = kMxBlock,
-          .blocks_per_band = 2 * CeilDiv(columns, kMxPair),
-          .in_pairs = true};
+          .block_rows = block,
+          .blocks_per_band = columns,
+          .bands_in_pairs = true};
+}
+
+BlockGrid BlockGrid::MxTiles(int64_t batches, int64_t rows, int64_t columns, int64_t block_rows,
+                             int64_t block_columns) {
+  const int64_t pairs = CeilDiv(columns, 2 * block_columns);
+  return {batches, rows, columns, block_rows, block_columns, 2 * pairs};
 }
 
 Partition PartitionOf(const Quantize& c) {
@@ -100,10 +124,9 @@ Partition PartitionOf(const BlockDequantize& c) {
 }
 
 std::string KindOf(const Quantize& c) {
-  constexpr const char* kRoundings[] = {"", ", floor", ", ceil", ", trunc"};
   return absl::StrCat(Named("quantize", c),
                       c.scaling == Scaling::kDivide ? ", dividing" : ", multiplying",
-                      kRoundings[static_cast<int>(c.rounding)], c.nz ? ", NZ" : "");
+                      ModeOf(c.rounding), c.nz ? ", NZ" : "");
 }
 
 std::string KindOf(const Convert& c) { return Named(c.saturate ? "saturating cast" : "cast", c); }
@@ -114,16 +137,17 @@ std::string KindOf(const FlatQuant& c) { return Named("FlatQuant", c); }
 
 std::string KindOf(const BlockQuantize& c) {
   const BlockScales& scales = c.scales;
-  if (scales.is_mx()) return Named("quantize MX blocks of", c);
+  if (scales.is_mx())
+    return Named("quantize MX blocks of", c) + MxLayoutOf(scales.grid) + ModeOf(c.rounding);
   return absl::StrCat(
       Named(scales.grid.is_by_rows() ? "quantize rows of" : "quantize blocks of", c), ", ",
       NameOf(scales.dtype), " scales", scales.zero_points ? ", zero points" : "",
-      GlobalScaleOf(scales));
+      c.group_ends.empty() ? "" : ", in groups", GlobalScaleOf(scales));
 }
 
 std::string KindOf(const BlockDequantize& c) {
-  return Named(c.scales.is_mx() ? "dequantize MX blocks of" : "dequantize blocks of", c) +
-         GlobalScaleOf(c.scales);
+  if (c.scales.is_mx()) return Named("dequantize MX blocks of", c) + MxLayoutOf(c.scales.grid);
+  return Named("dequantize blocks of", c) + GlobalScaleOf(c.scales);
 }
 
 std::string KindOf(const ChannelDequantize& c) { return Named("dequantize", c); }

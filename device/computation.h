@@ -97,27 +97,39 @@ struct FlatQuant {
 };
 
 // Cuts each of `batches` matrices into blocks, ragged at the edges, with one scale to a block. A
-// band is one row of blocks, and is the unit unless the blocks are `in_pairs`.
+// band is one row of blocks, and is the unit unless blocks or bands come in pairs.
 struct BlockGrid {
   // One block for each row.
   static BlockGrid Rows(int64_t rows, int64_t columns);
   // MX blocks along each row.
-  static BlockGrid Mx(int64_t rows, int64_t columns);
+  static BlockGrid Mx(int64_t rows, int64_t columns, int64_t block = kMxBlock);
+  // MX blocks down each column.
+  static BlockGrid MxDown(int64_t batches, int64_t rows, int64_t columns, int64_t block = kMxBlock);
+  // MX blocks of several rows. Each band has an even number, so it may end in an empty one.
+  static BlockGrid MxTiles(int64_t batches, int64_t rows, int64_t columns, int64_t block_rows,
+                           int64_t block_columns);
 
   int64_t batches = 1;
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t block_rows = 1;       // At least 1, and at most `rows` unless that is 0.
-  int64_t block_columns = 1;    // Likewise, except in pairs.
+  int64_t block_rows = 1;       // At least 1. Except in MX, at most `rows` unless that is 0.
+  int64_t block_columns = 1;    // Likewise.
   int64_t blocks_per_band = 0;  // CeilDiv(columns, block_columns), and any empty block at the end.
   // The unit is two blocks of a row. A row with an odd number of them ends in an empty one.
   bool in_pairs = false;
+  // The unit is two bands, whose scales take turns. A matrix with an odd number of them ends in an
+  // empty one.
+  bool bands_in_pairs = false;
 
   // Whether each block is a whole row.
   bool is_by_rows() const { return block_rows == 1 && blocks_per_band == 1; }
   int64_t bands_per_batch() const { return CeilDiv(rows, block_rows); }
   int64_t units_per_band() const { return in_pairs ? blocks_per_band / 2 : 1; }
-  int64_t blocks_per_unit() const { return in_pairs ? 2 : blocks_per_band; }
+  int64_t bands_per_unit() const { return bands_in_pairs ? 2 : 1; }
+  int64_t units_per_batch() const {
+    return CeilDiv(bands_per_batch(), bands_per_unit()) * units_per_band();
+  }
+  int64_t blocks_per_unit() const { return in_pairs ? 2 : bands_per_unit() * blocks_per_band; }
 };
 
 // The one description of block quantization: a code stands for
@@ -138,17 +150,26 @@ struct BlockScales {
   float global_scale = 1;
 
   bool is_mx() const { return dtype == DType::kFloat8E8M0; }
+  // As the OCP defines it: 32 elements along a row.
+  bool is_standard_mx() const { return grid.in_pairs && grid.block_columns == kMxBlock; }
 };
 
 // Scales each block by its largest magnitude, or with zero points by its range. Slices x; writes y,
-// the scales and any zero points, which are int8.
+// the scales and any zero points. Those are int8, for a range that is widened to hold 0, or
+// float32.
 struct BlockQuantize {
   DType x = DType::kFloat32;
   DType y = DType::kInt8;
   BlockScales scales;
   float dst_type_max = 0;  // What that maps to. Positive, but for MX 0 selects the OCP rule.
   float scale_floor = 0;
-  std::vector<float> smooth_scales;  // None, or a factor for each column.
+  // None, or a factor for each column: one set of them, or one for each group of rows.
+  std::vector<float> smooth_scales;
+  std::vector<int64_t> group_ends;  // None, or the row after each group.
+  std::optional<float> scale_ceiling;
+  // These two are for MX. The first raises the amax of any block that is not all zeros.
+  float amax_floor = 0;
+  Rounding rounding = Rounding::kNearest;
 };
 
 // Undoes that. Slices x, the scales and any zero points; writes y.

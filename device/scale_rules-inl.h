@@ -7,13 +7,14 @@
 // width of the block's range stands in for its amax.
 template <class Scale>
 QUANTD_LANE_FN Words BlockScaleCode(Floats amax, float dst_type_max, float scale_floor,
-                                    float global_scale = 1) {
+                                    float global_scale = 1, float scale_ceiling = Scale::kMax) {
   const auto finite = Less(AsWords(amax), Splat(kInfinityBits));
   const Floats smallest =
       Select(Less(Splat(0U), AsWords(amax)), Splat(Scale::kSmallest), Splat(0.0F));
   const Floats quotient =
       Select(finite, amax, Splat(0.0F)) / Splat(dst_type_max) * Splat(global_scale);
-  const Floats scale = Min(Max(Max(quotient, Splat(scale_floor)), smallest), Splat(Scale::kMax));
+  const Floats largest = Min(Splat(scale_ceiling), Splat(Scale::kMax));
+  const Floats scale = Max(Min(Max(quotient, Splat(scale_floor)), largest), smallest);
   return Cast<false>(Scale{}, Select(finite, scale, amax));
 }
 
@@ -38,22 +39,40 @@ QUANTD_LANE_FN Words MxScaleCode(Floats amax, float limit) {
                 Splat(Float8E8M0::kNaNCode));
 }
 
+// Raises an amax to `floor`, unless it is 0. Magnitudes order as their bits do, with NaN last.
+QUANTD_LANE_FN Floats RaisedAmax(Floats amax, float floor) {
+  const Words bits = AsWords(amax);
+  return AsFloats(Select(Less(Splat(0U), bits), Max(bits, AsWords(Splat(floor))), bits));
+}
+
 // What an MX block's values are multiplied by: 2^(127 - code), or NaN, which encodes as zeros.
 QUANTD_LANE_FN Floats MxMultiplier(Words code) {
   return Decode(Float8E8M0{}, (Splat(254U) - code) & Splat(0xFFU));
 }
 
+inline constexpr int kDroppedScaleBits = 13;
+
 // The word that Ascend's matrix unit reads: a 19-bit scale, a 9-bit offset and a marker.
 template <bool kRoundScale>
 QUANTD_LANE_FN WordPair PackScale(Floats scale, Floats offset) {
-  constexpr int kDropped = 13;
-  Words kept = ShiftRight<kDropped>(AsWords(scale));
+  Words kept = ShiftRight<kDroppedScaleBits>(AsWords(scale));
   if constexpr (kRoundScale) {
-    const Words sign = ShiftRight<kDropped>(AsWords(scale) & Splat(kSignBit));
+    const Words sign = ShiftRight<kDroppedScaleBits>(AsWords(scale) & Splat(kSignBit));
     kept = Select(Less(MagnitudeBits(scale), Splat(1U << 23)), sign,
-                  RoundOffBits<kDropped>(AsWords(scale)));
+                  RoundOffBits<kDroppedScaleBits>(AsWords(scale)));
   }
-  const Floats clamped = Min(Max(offset, Splat(-256.0F)), Splat(255.0F));
+  const Floats clamped = Min(Max(ZeroIfNaN(offset), Splat(-256.0F)), Splat(255.0F));
   const Words offset_field = ToInt32(RoundToIntegral<Rounding::kNearest>(clamped)) & Splat(0x1FFU);
-  return {ShiftLeft<kDropped>(kept), ShiftLeft<37 - 32>(offset_field) | Splat(1U << (46 - 32))};
+  return {ShiftLeft<kDroppedScaleBits>(kept),
+          ShiftLeft<37 - 32>(offset_field) | Splat(1U << (46 - 32))};
+}
+
+// The scale in the low half of such a word, and the offset in its high half.
+QUANTD_LANE_FN Floats UnpackScale(Words low) {
+  return AsFloats(ShiftLeft<kDroppedScaleBits>(ShiftRight<kDroppedScaleBits>(low)));
+}
+
+QUANTD_LANE_FN Floats UnpackOffset(Words high) {
+  const Words field = ShiftRight<37 - 32>(high) & Splat(0x1FFU);
+  return FromInt32((field ^ Splat(0x100U)) - Splat(0x100U));
 }

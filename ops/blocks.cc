@@ -11,6 +11,8 @@
 namespace quantd {
 namespace {
 
+constexpr int64_t kLongestMxBlock = 1024;
+
 // The dimensions of `x` that come before the `spanned` ones that blocks run along.
 absl::StatusOr<Shape> LeadingDimensions(const Shape& x, int spanned) {
   if (std::ssize(x) >= spanned) return Shape(x.begin(), x.end() - spanned);
@@ -44,11 +46,34 @@ absl::StatusOr<Blocks> TileBlocks(const Shape& x, const Arguments& arguments) {
   return Blocks{grid, shape};
 }
 
-absl::StatusOr<Blocks> MxBlocks(const Shape& x) {
-  QUANTD_ASSIGN_OR_RETURN(Shape shape, LeadingDimensions(x, 1));
-  const BlockGrid grid = BlockGrid::Mx(NumElements(shape), x.back());
-  shape.insert(shape.end(), {grid.units_per_band(), 2});
-  return Blocks{grid, shape};
+absl::StatusOr<Blocks> MxBlocks(const Shape& x, const MxLayout& layout,
+                                absl::string_view size_name) {
+  const auto [axis, size, rows] = layout;
+  if (size < kMxBlock || size > kLongestMxBlock || size % kMxBlock != 0) {
+    return Invalid("%s is %d; for MX blocks give a multiple of %d, up to %d", size_name, size,
+                   kMxBlock, kLongestMxBlock);
+  }
+  if (rows < 1) return Invalid("row_block_size is %d; give 1 or more", rows);
+  QUANTD_ASSIGN_OR_RETURN(const Shape leading, LeadingDimensions(x, rows > 1 ? 2 : 1));
+  QUANTD_ASSIGN_OR_RETURN(const int64_t dimension, DimensionOf(axis, x));
+  Blocks blocks = {.scale_shape = x};
+  blocks.scale_shape[dimension] = CeilDiv(x[dimension], 2 * size);
+  blocks.scale_shape.push_back(2);
+  if (dimension + 1 < std::ssize(x)) {
+    if (rows > 1) {
+      return Invalid("row_block_size is %d, but axis is %d; tiles need the last axis", rows, axis);
+    }
+    const absl::Span<const int64_t> all = x;
+    blocks.grid = BlockGrid::MxDown(NumElements(all.first(dimension)), x[dimension],
+                                    NumElements(all.subspan(dimension + 1)), size);
+  } else if (rows > 1) {
+    blocks.grid = BlockGrid::MxTiles(NumElements(leading), x[dimension - 1], x.back(),
+                                     std::min(rows, kMaxElements), size);
+    blocks.scale_shape[dimension - 1] = blocks.grid.bands_per_batch();
+  } else {
+    blocks.grid = BlockGrid::Mx(NumElements(leading), x.back(), size);
+  }
+  return blocks;
 }
 
 std::vector<AttributeSchema> BlockSizeAttributes() {
@@ -72,7 +97,8 @@ OpSchema WithDynamicArguments(OpSchema schema, std::vector<DType> codes,
         .default_value = "float32",
         .dtypes = std::move(scales)},
        {"scale_floor", "the least that a scale may be", AttributeType::kFloat, 0.0}});
-  schema.not_offered.push_back({"min_scale", "scale_floor sets a lower bound on the scale"});
+  schema.not_offered.push_back(
+      {"min_scale", "scale_floor and dynamic_block_quant's scale_ceiling bound the scale"});
   return schema;
 }
 
@@ -98,10 +124,10 @@ absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Bloc
   return quantize;
 }
 
-BlockQuantize WithZeroPoints(BlockQuantize quantize) {
-  quantize.scales.zero_points = DType::kInt8;
-  // The steps from the lowest code to the highest.
-  quantize.dst_type_max = 2 * LargestValue(quantize.y) + 1;
+BlockQuantize WithZeroPoints(BlockQuantize quantize, DType dtype) {
+  quantize.scales.zero_points = dtype;
+  // From the lowest code to the highest.
+  quantize.dst_type_max = 2 * LargestValue(quantize.y) + (IsInteger(quantize.y) ? 1 : 0);
   return quantize;
 }
 

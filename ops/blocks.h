@@ -19,7 +19,16 @@ struct Blocks {
 absl::StatusOr<Blocks> RowBlocks(const Shape& x);
 // Blocks of row_block_size by col_block_size.
 absl::StatusOr<Blocks> TileBlocks(const Shape& x, const Arguments& arguments);
-absl::StatusOr<Blocks> MxBlocks(const Shape& x);
+
+// MX blocks of `size` elements along `axis`. Along the last, they may span several `rows`.
+struct MxLayout {
+  int64_t axis = -1;
+  int64_t size = kMxBlock;
+  int64_t rows = 1;
+};
+// The messages call the size `size_name`.
+absl::StatusOr<Blocks> MxBlocks(const Shape& x, const MxLayout& layout = {},
+                                absl::string_view size_name = "block_size");
 
 // The attributes that TileBlocks reads.
 std::vector<AttributeSchema> BlockSizeAttributes();
@@ -35,7 +44,7 @@ AttributeSchema DstTypeMaxAttribute();
 absl::StatusOr<BlockQuantize> SymmetricOf(const Arguments& arguments, const Blocks& blocks);
 
 // The same blocks, each scaled by its range and with a zero point.
-BlockQuantize WithZeroPoints(BlockQuantize quantize);
+BlockQuantize WithZeroPoints(BlockQuantize quantize, DType dtype = DType::kInt8);
 
 // With the shapes of x and of its scales.
 Plan PlanOf(const BlockQuantize& quantize, const Shape& x, const Shape& scales);

@@ -24,17 +24,29 @@ std::vector<DType> SymmetricDTypes() {
           DType::kHiFloat8, DType::kFloat8E4M3, DType::kFloat8E5M2};
 }
 
-absl::StatusOr<std::vector<float>> FiniteValues(const Residents& residents,
-                                                absl::string_view name) {
+absl::StatusOr<std::vector<float>> ValuesOf(const Residents& residents, absl::string_view name,
+                                            bool check_finite) {
   const auto input = residents.find(std::string(name));
   if (input == residents.end()) return std::vector<float>();
   std::vector<float> values = ToFloats(input->second);
   // Without an early exit, so that the usual case is a vector loop.
   int faults = 0;
   for (const float value : values) faults |= std::isfinite(value) ? 0 : 1;
-  if (faults == 0) return values;
+  if (faults == 0 || !check_finite) return values;
   const auto fault = absl::c_find_if_not(values, [](float value) { return std::isfinite(value); });
   return Invalid("%s[%d] is %g; give finite values", name, fault - values.begin(), *fault);
+}
+
+AttributeSchema CheckFiniteAttribute() {
+  return {"check_finite", "refuse a NaN or an infinity among the scales and offsets",
+          AttributeType::kBool, true};
+}
+
+absl::StatusOr<int64_t> DimensionOf(int64_t axis, const Shape& shape) {
+  const int64_t rank = std::ssize(shape);
+  if (-rank <= axis && axis < rank) return axis < 0 ? axis + rank : axis;
+  return Invalid("axis is %d, but x.shape is %s; use an axis from %d to %d", axis, ToString(shape),
+                 -rank, rank - 1);
 }
 
 absl::Status CheckZeroPoints(const Arguments& arguments, const Shape& broadcast) {
@@ -59,11 +71,7 @@ absl::StatusOr<int64_t> InnerExtent(const Arguments& arguments, const Shape& sha
   if (rank == 0) {
     return Invalid("scales.shape is %s, but x is a scalar; give one scale", ToString(scales.shape));
   }
-  if (axis < -rank || axis >= rank) {
-    return Invalid("axis is %d, but x.shape is %s; use an axis from %d to %d", axis,
-                   ToString(shape), -rank, rank - 1);
-  }
-  const int64_t dimension = axis < 0 ? axis + rank : axis;
+  QUANTD_ASSIGN_OR_RETURN(const int64_t dimension, DimensionOf(axis, shape));
   Shape broadcast(rank, 1);
   broadcast[dimension] = shape[dimension];
   if (scales.shape != Shape{shape[dimension]} && scales.shape != broadcast) {

@@ -16,8 +16,14 @@ std::vector<DType> ZeroPointDTypes();
 // What quantize and the dynamic operators can all write.
 std::vector<DType> SymmetricDTypes();
 
-// Returns a resident input's values, which must all be finite. An input left out has none.
-absl::StatusOr<std::vector<float>> FiniteValues(const Residents& residents, absl::string_view name);
+// Returns a resident input's values, which must all be finite if `check_finite`. An input left out
+// has none.
+absl::StatusOr<std::vector<float>> ValuesOf(const Residents& residents, absl::string_view name,
+                                            bool check_finite = true);
+AttributeSchema CheckFiniteAttribute();
+
+// Returns `axis` counted from the front of `shape`, which is x's.
+absl::StatusOr<int64_t> DimensionOf(int64_t axis, const Shape& shape);
 
 // Checks that any zero_points pair with the scales in only one way: they are a vector, or have the
 // scales' shape, or the shape in which the scales `broadcast` against x.

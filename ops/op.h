@@ -44,6 +44,8 @@ struct Plan {
   // none.
   std::function<absl::Status(const Residents&, Computation&)> bind;
   std::vector<Reduction> reductions;
+  // The resident inputs that `bind` keeps as they came, without looking at their values.
+  std::vector<std::string> kept_inputs;
 
   bool IsReduced(size_t output) const {
     return std::ranges::count(reductions, output, &Reduction::output) > 0;

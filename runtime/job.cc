@@ -15,6 +15,8 @@ namespace {
 // A resident element is held as it came, as a float32, and once more while it is converted or
 // laid out for a device.
 constexpr int64_t kResidentBytesPerElement = 12;
+// One that is kept as it came is only joined, or staged for a device.
+constexpr int64_t kCopiesOfKeptInput = 2;
 
 // A chunk keeps alive the whole of the transport's buffers that it lies in, which no budget sees.
 // Below this size they would dwarf it.
@@ -71,7 +73,9 @@ Job::Job(const Request& request, PlannedRequest planned, const Window& window, D
       inputs_[index] = {input, &partition().inputs[index]};
     } else {
       inputs_.push_back({input});
-      working_bytes_ += input.spec.num_elements() * kResidentBytesPerElement;
+      working_bytes_ += std::ranges::contains(planned_.plan.kept_inputs, input.name)
+                            ? input.spec.num_bytes() * kCopiesOfKeptInput
+                            : input.spec.num_elements() * kResidentBytesPerElement;
     }
   }
   // Beside the window: the result being sent, and a device's copy of a slab.

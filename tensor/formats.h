@@ -134,7 +134,8 @@ inline float LargestValue(DType dtype) {
   return WithFormat(QuantizedFormats{}, dtype, []<class Format>(Format) { return Format::kMax; });
 }
 
-// How a quotient becomes an integer.
-enum class Rounding : uint8_t { kNearest, kFloor, kCeil, kTruncate };
+// How a quotient becomes a code. kNearest is the format's own rule. The integers also take the next
+// three, and the 4-bit floats kFloor and kTiesAway.
+enum class Rounding : uint8_t { kNearest, kFloor, kCeil, kTruncate, kTiesAway };
 
 }  // namespace quantd

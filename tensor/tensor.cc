@@ -21,4 +21,13 @@ std::vector<float> ToFloats(const Tensor& tensor) {
   return values;
 }
 
+std::vector<int64_t> ToIntegers(const Tensor& tensor) {
+  const auto read = [&]<class Integer>(Integer) {
+    std::vector<Integer> values(tensor.spec.num_elements());
+    CopyTo(tensor.bytes, values.data());
+    return std::vector<int64_t>(values.begin(), values.end());
+  };
+  return tensor.spec.dtype == DType::kInt32 ? read(int32_t{}) : read(int64_t{});
+}
+
 }  // namespace quantd

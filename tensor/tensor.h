@@ -17,4 +17,7 @@ struct Tensor {
 // bits, except uint32.
 std::vector<float> ToFloats(const Tensor& tensor);
 
+// Takes int32 or int64.
+std::vector<int64_t> ToIntegers(const Tensor& tensor);
+
 }  // namespace quantd

@@ -34,11 +34,16 @@ class BlockEncoder {
  private:
   void EncodeAtOnce(const Matrix& x, Outputs outputs, Access access) const;
 
+  // Returns each block's scale and zero point in the place of its `low` and `high`.
+  void ChooseByRange(int64_t blocks, float* low, float* high, uint8_t* codes,
+                     uint8_t* zero_points) const;
+
   DType x_;
   DType y_;
   DType scale_;
+  DType zero_point_;
   int64_t block_;
-  bool in_pairs_;
+  bool has_even_blocks_;
   ScaleRule rule_;
   AmaxFn amax_;
   RangeFn range_;

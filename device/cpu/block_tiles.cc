@@ -1,7 +1,6 @@
 // The loops that find each block's scale and spread it over the block.
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <cstring>
 
 #include "device/cpu/prefetch.h"
 #include "device/cpu/tile.h"
@@ -181,8 +180,41 @@ int64_t AmaxOfTinyBlocks(Matrix x, int64_t block, float* amax) {
   return done - done % kVector;
 }
 
+// Calls visit(first column, values) for vectors that cover a row. The last may overlap the one
+// before it, or repeat the row's last value.
+template <class In, class Visitor>
+HWY_INLINE void ForEachVector(const Matrix& x, int64_t row, const Visitor& visit) {
+  constexpr int64_t kSize = In::kBits / 8;
+  const int64_t columns = x.columns;
+  const uint8_t* codes = x.bytes + row * x.stride * kSize;
+  if (columns < kVector) {
+    uint8_t padded[kVector * kSize];
+    for (int64_t i = 0; i < kVector; ++i)
+      std::memcpy(padded + i * kSize, codes + std::min(i, columns - 1) * kSize, kSize);
+    return visit(0, LoadValues<In>(padded, 0));
+  }
+  const int64_t ahead = x.rows == 1 ? kAmaxPrefetchBytes : x.stride * kSize;
+  for (int64_t i = 0; i < columns - kVector; i += kVector) {
+    Prefetch(codes + i * kSize, ahead);
+    visit(i, LoadValues<In>(codes, i));
+  }
+  visit(columns - kVector, LoadValues<In>(codes, columns - kVector));
+}
+
+template <class In>
+void AmaxOfColumns(const Matrix& x, float* amax) {
+  std::fill_n(amax, RoundUp(x.columns, kVector), 0.0F);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    ForEachVector<In>(x, row, [amax](int64_t i, Floats values) HWY_ATTR {
+      const Words so_far = AsWords(hn::LoadU(kFloats, amax + i));
+      hn::StoreU(AsFloats(Max(so_far, MagnitudeBits(values))), kFloats, amax + i);
+    });
+  }
+}
+
 template <class In>
 void Amax(const Matrix& given, int64_t block, float* amax) {
+  if (block == 1) return AmaxOfColumns<In>(given, amax);
   using Largest = LargestCodes<In>;
   const Matrix x = given;
   const int64_t row_bytes = x.stride * Largest::kSize;
@@ -212,34 +244,46 @@ void Amax(const Matrix& given, int64_t block, float* amax) {
   }
 }
 
-// As signed integers, the greatest bits are those of the largest positive float, and as unsigned
-// ones those of the largest negative one. A NaN outranks the others of its sign.
+// Turns a float's bits into an integer that orders as its value does, with NaN at both ends, and
+// back.
+HWY_INLINE auto Ordered(Floats x) {
+  const auto bits = hn::BitCast(kInts, x);
+  return bits ^ hn::BitCast(kInts, ShiftRight<1>(hn::BitCast(kWords, ShiftRight<31>(bits))));
+}
+HWY_INLINE Floats FromOrdered(hn::VFromD<decltype(kInts)> key) {
+  return hn::BitCast(kFloats, Ordered(hn::BitCast(kFloats, key)));
+}
+
 template <class In>
-void Range(const Matrix& x, int64_t block, float* depth, float* width) {
+void RangeOfColumns(const Matrix& x, float* low, float* high) {
+  for (int64_t row = 0; row < x.rows; ++row) {
+    ForEachVector<In>(x, row, [&](int64_t i, Floats values) HWY_ATTR {
+      const auto key = Ordered(values);
+      const auto so_far = [&](const float* ends) HWY_ATTR {
+        return row == 0 ? key : Ordered(hn::LoadU(kFloats, ends + i));
+      };
+      hn::StoreU(FromOrdered(Min(key, so_far(low))), kFloats, low + i);
+      hn::StoreU(FromOrdered(Max(key, so_far(high))), kFloats, high + i);
+    });
+  }
+}
+
+template <class In>
+void Range(const Matrix& x, int64_t block, float* low, float* high) {
+  if (block == 1) return RangeOfColumns<In>(x, low, high);
   for (int64_t first = 0; first < x.columns; first += block) {
-    const int64_t count = std::min(block, x.columns - first);
-    auto highest = hn::Zero(kInts);
-    Words lowest = Splat(kSignBit);
+    const Matrix part = {x.bytes + OffsetOf<In::kBits>(first), x.rows,
+                         std::min(block, x.columns - first), x.stride};
+    auto lowest = hn::Set(kInts, INT32_MAX);
+    auto highest = hn::Set(kInts, INT32_MIN);
     for (int64_t row = 0; row < x.rows; ++row) {
-      const uint8_t* codes = x.bytes + OffsetOf<In::kBits>(row * x.stride + first);
-      uint8_t padded[OffsetOf<In::kBits>(kLanes)] = {};
-      if (count < kVector) {
-        std::copy_n(codes, OffsetOf<In::kBits>(count), padded);
-        codes = padded;
-      }
-      for (int64_t i = 0; i < count; i += kVector) {
-        // The last vector may overlap the one before it.
-        const Words bits =
-            AsWords(LoadValues<In>(codes, std::max<int64_t>(std::min(i, count - kVector), 0)));
-        highest = Max(highest, hn::BitCast(kInts, bits));
-        lowest = Max(lowest, bits);
-      }
+      ForEachVector<In>(part, row, [&](int64_t /*i*/, Floats values) HWY_ATTR {
+        lowest = Min(lowest, Ordered(values));
+        highest = Max(highest, Ordered(values));
+      });
     }
-    const auto high = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, highest)));
-    const float low = std::abs(hn::GetLane(AsFloats(hn::MaxOfLanes(kWords, lowest))));
-    const bool is_finite = std::isfinite(high) && std::isfinite(low);
-    *depth++ = low;
-    *width++ = is_finite ? std::min(high + low, Float32::kMax) : high + low;
+    *low++ = hn::GetLane(FromOrdered(hn::MinOfLanes(kInts, lowest)));
+    *high++ = hn::GetLane(FromOrdered(hn::MaxOfLanes(kInts, highest)));
   }
 }
 
@@ -267,12 +311,12 @@ float AmaxOfProducts(const uint8_t* x, const float* factors, int64_t count) {
 template <class Scale>
 HWY_INLINE Words ChooseVector(float* amax, ScaleRule rule) {
   if constexpr (std::is_same_v<Scale, Float8E8M0>) {
-    const Words code = MxScaleCode(hn::LoadU(kFloats, amax), rule.limit);
+    const Words code = MxScaleCode(RaisedAmax(hn::LoadU(kFloats, amax), rule.floor), rule.limit);
     hn::StoreU(MxMultiplier(code), kFloats, amax);
     return code;
   } else {
-    const Words code =
-        BlockScaleCode<Scale>(hn::LoadU(kFloats, amax), rule.limit, rule.floor, rule.global_scale);
+    const Words code = BlockScaleCode<Scale>(hn::LoadU(kFloats, amax), rule.limit, rule.floor,
+                                             rule.global_scale, rule.ceiling);
     hn::StoreU(Decode(Scale{}, code) / Splat(rule.global_scale), kFloats, amax);
     return code;
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "device/cpu/pipeline.h"
 
@@ -97,32 +98,52 @@ void MultiplyWidened(const Product& p) {
   }
 }
 
-bool HasBFloat16Products() {
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+bool Has(dnnl::cpu_isa instructions) {
+  const auto needed = static_cast<unsigned>(instructions);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-}  // namespace
-
-absl::Status Multiply(const Product& product) {
+absl::Status OnThisThread(absl::FunctionRef<void()> call_library) {
   // Our own threads share out the tiles, so that no sum depends on their number.
   const absl::Cleanup restore = [before = omp_get_max_threads()] { omp_set_num_threads(before); };
   omp_set_num_threads(1);
   try {
-    if (product.a.dtype == DType::kFloat32) {
-      MultiplyFloats(product);
-    } else if (product.a.dtype == DType::kBFloat16 && product.factor == 1 &&
-               HasBFloat16Products()) {
-      MultiplyBFloat16(product);
-    } else {
-      MultiplyWidened(product);
-    }
+    call_library();
   } catch (const dnnl::error& error) {
     return {error.status == dnnl_out_of_memory ? absl::StatusCode::kResourceExhausted
                                                : absl::StatusCode::kInternal,
             absl::StrCat("oneDNN failed with status ", error.status, ": ", error.what())};
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Multiply(const Product& product) {
+  return OnThisThread([&] {
+    if (product.a.dtype == DType::kFloat32) {
+      MultiplyFloats(product);
+    } else if (product.a.dtype == DType::kBFloat16 && product.factor == 1 &&
+               Has(dnnl::cpu_isa::avx512_core_bf16)) {
+      MultiplyBFloat16(product);
+    } else {
+      MultiplyWidened(product);
+    }
+  });
+}
+
+bool HasExactInt8Products() { return Has(dnnl::cpu_isa::avx512_core_vnni); }
+
+absl::Status AddIntegerProduct(const View& a, const View& b, int32_t* c, int64_t c_stride) {
+  return OnThisThread([&] {
+    const auto codes = [](const View& view) { return reinterpret_cast<const int8_t*>(view.data); };
+    constexpr int32_t kNoOffset = 0;
+    dnnl::error::wrap_c_api(
+        dnnl_gemm_s8s8s32(IsTransposed(a) ? 'T' : 'N', IsTransposed(b) ? 'T' : 'N', 'F', a.rows,
+                          b.columns, a.columns, 1, codes(a), AsStored(a).row_step, 0, codes(b),
+                          AsStored(b).row_step, 0, 1, c, c_stride, &kNoOffset),
+        "gemm_s8s8s32");
+  });
 }
 
 bool FactorTile(const solver::Matrix& m) {

@@ -11,22 +11,48 @@ HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Step Rounded(Step x, Rounding rounding) {
+// Each of these returns values that encoding, which rounds to nearest even, takes to the right
+// code.
+template <class Format>
+HWY_INLINE Step Rounded(Format, Step x, Rounding /*rounding*/) {
+  return x;
+}
+
+template <MiniFloatFormat Format>
+  requires(Format::kBits == 4)
+HWY_INLINE Floats Directed(Format, Floats x, Rounding rounding) {
+  // A tie's last bit is 0, so setting that moves it outwards, and no other value past it.
+  if (rounding == Rounding::kTiesAway) return AsFloats(AsWords(x) | Splat(1U));
+  const Words binade = Max(AsWords(x) & Splat(kInfinityBits), Splat(Format::kRebias + (1U << 23)));
+  const Floats step = AsFloats(binade - Splat(Format::kFractionBits << 23));
+  return hn::Floor(x / step) * step;
+}
+
+template <MiniFloatFormat Format>
+  requires(Format::kBits == 4)
+HWY_INLINE Step Rounded(Format format, Step x, Rounding rounding) {
+  if (rounding == Rounding::kNearest) return x;
+  return {Directed(format, x.a, rounding), Directed(format, x.b, rounding),
+          Directed(format, x.c, rounding), Directed(format, x.d, rounding)};
+}
+
+template <IntegerFormat Format>
+HWY_INLINE Step Rounded(Format, Step x, Rounding rounding) {
   using hn::Ceil, hn::Floor, hn::Trunc;
-  if (rounding == Rounding::kNearest) return x;  // Encoding does that.
+  if (rounding == Rounding::kNearest) return x;
   if (rounding == Rounding::kFloor) return {Floor(x.a), Floor(x.b), Floor(x.c), Floor(x.d)};
   if (rounding == Rounding::kCeil) return {Ceil(x.a), Ceil(x.b), Ceil(x.c), Ceil(x.d)};
   return {Trunc(x.a), Trunc(x.b), Trunc(x.c), Trunc(x.d)};
 }
 
-template <bool kMayRound>
+template <class Out>
 struct Quantizing {
   static HWY_INLINE Step Apply(Step x, const Tile& tile, size_t i) {
     if (tile.factors) x = x * LoadFloats(tile.factors + i);
     const Step scales = OperandsOf(tile, tile.operands.scales, i);
     x = tile.scaling == Scaling::kDivide ? x / scales : x * scales;
     if (tile.operands.zero_points) x = x + OperandsOf(tile, tile.operands.zero_points, i);
-    return kMayRound ? Rounded(x, tile.rounding) : x;
+    return Rounded(Out{}, x, tile.rounding);
   }
 };
 
@@ -53,7 +79,7 @@ void PackScales(const Tile& tile) {
 TileFn PickQuantize(DType x, DType y) {
   return WithFormat(FloatInputFormats{}, x, [=]<class In>(In) {
     return WithFormat(QuantizedFormats{}, y, []<class Out>(Out) -> TileFn {
-      return MapTile<In, Out, Rule::kEncode, Quantizing<IntegerFormat<Out>>>;
+      return MapTile<In, Out, Rule::kEncode, Quantizing<Out>>;
     });
   });
 }

@@ -15,6 +15,7 @@ class Team {
   Team(WorkerPool& workers, const std::atomic<bool>* abandoned)
       : workers_(workers), abandoned_(abandoned) {}
 
+  int size() const { return workers_.size(); }
   bool is_abandoned() const { return abandoned_ != nullptr && *abandoned_; }
 
   // Calls `run` for each index below `count`, on this thread and on any that are free. Once the

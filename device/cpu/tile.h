@@ -87,19 +87,20 @@ struct Matrix {
 using AmaxFn = void (*)(const Matrix& x, int64_t block, float* amax);
 AmaxFn BlockAmax(DType x);
 
-// Writes how far each such block reaches below zero, and the width of its range with zero in it.
-using RangeFn = void (*)(const Matrix& x, int64_t block, float* depth, float* width);
+// Writes the least and the greatest value of each such block. A NaN shows in one of them.
+using RangeFn = void (*)(const Matrix& x, int64_t block, float* low, float* high);
 RangeFn BlockRange(DType x);
 
 // The amax of the products of `count` elements and their factors.
 using ProductAmaxFn = float (*)(const uint8_t* x, const float* factors, int64_t count);
 ProductAmaxFn ProductAmax(DType x);
 
-// The arguments of BlockScaleCode, or with `limit` alone those of MxScaleCode.
+// The arguments of BlockScaleCode. For MxScaleCode, `floor` is that of the amax.
 struct ScaleRule {
   float limit = 0;
   float floor = 0;
   float global_scale = 1;
+  float ceiling = Float32::kMax;
 };
 
 // Turns each amax into the code of its scale, and replaces it with the operand that quantizes its

@@ -51,12 +51,19 @@ absl::Status ClaimOf(const Convert& c) {
 }
 
 absl::Status ClaimBlocks(const BlockScales& scales) {
+  if (scales.is_mx() && !scales.is_standard_mx())
+    return absl::UnimplementedError("CUDA takes MX blocks of 32 along the last axis only");
   if (scales.dtype != DType::kFloat8E4M3 && scales.global_scale == 1) return absl::OkStatus();
   return absl::UnimplementedError("CUDA takes no float8_e4m3fn scales, and no global_scale");
 }
 
 absl::Status ClaimOf(const BlockQuantize& c) {
   if (c.scales.zero_points) return absl::UnimplementedError("CUDA chooses no zero points");
+  if (!c.group_ends.empty()) return absl::UnimplementedError("CUDA takes no group_index");
+  if (c.scale_ceiling) return absl::UnimplementedError("CUDA takes no scale_ceiling");
+  if (c.amax_floor != 0) return absl::UnimplementedError("CUDA takes no max_low_bound");
+  if (c.rounding != Rounding::kNearest)
+    return absl::UnimplementedError("CUDA rounds blocks to nearest even only");
   if (c.y == DType::kFloat4E2M1 && !c.scales.is_mx())
     return absl::UnimplementedError("CUDA writes float4_e2m1 in MX blocks only");
   return ClaimBlocks(c.scales);

@@ -44,24 +44,13 @@ Plan PlanBlocks(const Operands& operands, const BlockGrid& grid) {
 }
 
 absl::StatusOr<Plan> PlanMx(const Operands& operands, const Arguments& arguments) {
-  const TensorSpec& x = operands.x;
-  const int64_t axis = arguments.Find<int64_t>("axis").value_or(-1);
-  if (axis != -1 && axis != x.rank() - 1) {
-    return Invalid(
-        "axis is %d, but MX blocks along another axis than the last are not offered yet; "
-        "leave it out",
-        axis);
-  }
-  for (const auto& [name, size] :
-       {std::pair("row_block_size", int64_t{1}), {"col_block_size", kMxBlock}}) {
-    if (const int64_t given = arguments.Find<int64_t>(name).value_or(size); given != size) {
-      return Invalid("%s is %d, but MX blocks other than 1 x 32 are not offered yet; leave it out",
-                     name, given);
-    }
-  }
   if (operands.zero_points)
     return Invalid("zero_points is given, but MX blocks have none; leave it out");
-  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, MxBlocks(x.shape));
+  const MxLayout layout = {.axis = arguments.Find<int64_t>("axis").value_or(-1),
+                           .size = arguments.Find<int64_t>("col_block_size").value_or(kMxBlock),
+                           .rows = arguments.Find<int64_t>("row_block_size").value_or(1)};
+  QUANTD_ASSIGN_OR_RETURN(const Blocks blocks,
+                          MxBlocks(operands.x.shape, layout, "col_block_size"));
   QUANTD_RETURN_IF_ERROR(CheckScaleShape(operands, blocks.scale_shape, "MX blocks"));
   return PlanBlocks(operands, blocks.grid);
 }
@@ -70,7 +59,7 @@ Plan PlanChannels(const Operands& operands, int64_t inner) {
   const TensorSpec& x = operands.x;
   const ChannelDequantize dequantize = {x.dtype, operands.y, x.num_elements(), {.inner = inner}};
   const auto bind = [](const Residents& residents, Computation& computation) {
-    // Not FiniteValues: a scale that shows an overflow must decode too.
+    // Unchecked: a scale that shows an overflow must decode too.
     ChannelScales& channels = computation.As<ChannelDequantize>().channels;
     channels.scales = ToFloats(residents.at("scales"));
     if (residents.contains("zero_points"))
@@ -169,7 +158,7 @@ Op DequantizeOp() {
                      {"row_block_size", "the rows in a block; 1 if only col_block_size is given",
                       AttributeType::kInt},
                      {"col_block_size",
-                      "the columns in a block; 128 if only row_block_size is given",
+                      "the columns in a block; 128 if only row_block_size is given, and for MX 32",
                       AttributeType::kInt},
                      {"global_scale", "what the scales of blocks are first divided by",
                       AttributeType::kFloat, 1.0}},

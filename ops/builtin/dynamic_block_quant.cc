@@ -1,3 +1,4 @@
+#include "base/errors.h"
 #include "base/status_macros.h"
 #include "ops/blocks.h"
 #include "ops/common.h"
@@ -10,6 +11,12 @@ absl::StatusOr<Plan> PlanDynamicBlockQuant(const Arguments& arguments) {
   QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
   QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, SymmetricOf(arguments, blocks));
   QUANTD_ASSIGN_OR_RETURN(quantize.scales.global_scale, GlobalScale(arguments));
+  quantize.scale_ceiling = arguments.Find<float>("scale_ceiling");
+  if (const auto ceiling = quantize.scale_ceiling;
+      ceiling && (*ceiling <= 0 || *ceiling < quantize.scale_floor)) {
+    return Invalid("scale_ceiling is %g; give more than 0, and at least scale_floor, which is %g",
+                   *ceiling, quantize.scale_floor);
+  }
   return PlanOf(quantize, x, blocks.scale_shape);
 }
 
@@ -21,8 +28,12 @@ Op DynamicBlockQuantOp() {
       .outputs = {{"y", "the codes, in x's shape"}, {"scale", "one for each block"}},
       .not_offered = {{"round_mode", "values are rounded to nearest"}},
   };
-  schema.attributes.insert(schema.attributes.end(),
-                           {DstTypeMaxAttribute(), GlobalScaleAttribute()});
+  schema.attributes.insert(
+      schema.attributes.end(),
+      {DstTypeMaxAttribute(),
+       GlobalScaleAttribute(),
+       {"scale_ceiling", "the most that a scale may be; larger values saturate",
+        AttributeType::kFloat}});
   std::vector<DType> codes = SymmetricDTypes();
   codes.push_back(DType::kFloat4E2M1);
   std::vector<DType> scales = FloatInputDTypes();
@@ -34,7 +45,12 @@ absl::StatusOr<Plan> PlanDynamicAsymmetricQuant(const Arguments& arguments) {
   const Shape& x = arguments.Input("x").shape;
   QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
   QUANTD_ASSIGN_OR_RETURN(const BlockQuantize quantize, DynamicOf(arguments, blocks));
-  return PlanOf(WithZeroPoints(quantize), x, blocks.scale_shape);
+  const auto zero_points = arguments.Get<DType>("zero_point_dtype");
+  if (zero_points == DType::kInt8 && !IsInteger(quantize.y)) {
+    return Invalid("dtype is %s, which takes no whole zero points; set zero_point_dtype to float32",
+                   NameOf(quantize.y));
+  }
+  return PlanOf(WithZeroPoints(quantize, zero_points), x, blocks.scale_shape);
 }
 
 Op DynamicAsymmetricQuantOp() {
@@ -44,10 +60,15 @@ Op DynamicAsymmetricQuantOp() {
       .attributes = BlockSizeAttributes(),
       .outputs = {{"y", "the codes, in x's shape"},
                   {"scale", "one for each block"},
-                  {"zero_point", "the code that stands for 0 in each block, as int8"}},
+                  {"zero_point", "the code that stands for 0 in each block"}},
   };
-  return {WithDynamicArguments(std::move(schema), {DType::kInt8, DType::kInt4, DType::kInt4x8},
-                               FloatInputDTypes()),
+  schema.attributes.push_back(
+      {.name = "zero_point_dtype",
+       .help = "float32 fits the codes to the range exactly, as torch_npu does",
+       .type = AttributeType::kDType,
+       .default_value = "int8",
+       .dtypes = {DType::kInt8, DType::kFloat32}});
+  return {WithDynamicArguments(std::move(schema), SymmetricDTypes(), FloatInputDTypes()),
           PlanDynamicAsymmetricQuant};
 }
 

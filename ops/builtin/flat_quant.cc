@@ -52,8 +52,7 @@ absl::Status CheckGroupList(const TensorSpec* group_list, int64_t type) {
 }
 
 absl::StatusOr<int64_t> ActiveTokens(const Tensor& group_list, int64_t type, int64_t tokens) {
-  std::vector<int64_t> entries(group_list.spec.num_elements());
-  CopyTo(group_list.bytes, entries.data());
+  const std::vector<int64_t> entries = ToIntegers(group_list);
   int64_t total = 0;
   for (size_t i = 0; i < entries.size(); ++i) {
     const int64_t entry = entries[i];

@@ -79,11 +79,12 @@ absl::StatusOr<Plan> PlanQuantize(const Arguments& arguments) {
   QUANTD_ASSIGN_OR_RETURN(quantize.channels.inner,
                           ChannelInnerExtent(arguments, logical, quantize.scaling));
 
-  const auto bind = [](const Residents& residents, Computation& computation) {
+  const auto bind = [check_finite = arguments.Get<bool>("check_finite")](const Residents& residents,
+                                                                         Computation& computation) {
     auto& bound = computation.As<Quantize>();
     ChannelScales& channels = bound.channels;
-    QUANTD_ASSIGN_OR_RETURN(channels.scales, FiniteValues(residents, "scales"));
-    QUANTD_ASSIGN_OR_RETURN(channels.zero_points, FiniteValues(residents, "zero_points"));
+    QUANTD_ASSIGN_OR_RETURN(channels.scales, ValuesOf(residents, "scales", check_finite));
+    QUANTD_ASSIGN_OR_RETURN(channels.zero_points, ValuesOf(residents, "zero_points", check_finite));
     if (bound.squared) {
       for (float& scale : channels.scales) scale *= scale;
     }
@@ -125,7 +126,8 @@ Op QuantizeOp() {
                       .help = "nz reads and writes Ascend's FRACTAL_NZ tiles, for 4-bit output",
                       .type = AttributeType::kChoice,
                       .default_value = "nd",
-                      .choices = {"nd", "nz"}}},
+                      .choices = {"nd", "nz"}},
+                     CheckFiniteAttribute()},
       .outputs = {{"y", "the codes, in x's shape"}},
       .not_offered = {{"hybrid", "use round"}},
   };

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "ops/common.h"
@@ -30,10 +32,10 @@ absl::StatusOr<Shape> OutputShape(const Shape& scale, const TensorSpec* offset) 
   return y;
 }
 
-absl::Status Bind(const Residents& residents, Computation& computation) {
+absl::Status Bind(bool check_finite, const Residents& residents, Computation& computation) {
   auto& pack = computation.As<PackScales>();
-  QUANTD_ASSIGN_OR_RETURN(pack.scales, FiniteValues(residents, "scale"));
-  QUANTD_ASSIGN_OR_RETURN(pack.offsets, FiniteValues(residents, "offset"));
+  QUANTD_ASSIGN_OR_RETURN(pack.scales, ValuesOf(residents, "scale", check_finite));
+  QUANTD_ASSIGN_OR_RETURN(pack.offsets, ValuesOf(residents, "offset", check_finite));
   for (std::vector<float>* values : {&pack.scales, &pack.offsets}) {
     if (values->size() == 1) *values = std::vector(pack.elements, values->front());
   }
@@ -48,7 +50,9 @@ absl::StatusOr<Plan> PlanTransQuantParam(const Arguments& arguments) {
   QUANTD_ASSIGN_OR_RETURN(
       const Shape y, OutputShape(arguments.Input("scale").shape, arguments.FindInput("offset")));
   const PackScales pack = {.elements = NumElements(y), .round_scale = round_mode == 1};
-  return Plan{.outputs = {{DType::kInt64, y}}, .launch = MakeLaunch(pack), .bind = Bind};
+  return Plan{.outputs = {{DType::kInt64, y}},
+              .launch = MakeLaunch(pack),
+              .bind = std::bind_front(Bind, arguments.Get<bool>("check_finite"))};
 }
 
 Op TransQuantParamOp() {
@@ -61,7 +65,8 @@ Op TransQuantParamOp() {
                   .dtypes = {DType::kFloat32},
                   .optional = true}},
       .attributes = {{"round_mode", "0 truncates a scale to 19 bits; 1 rounds it to nearest even",
-                      AttributeType::kInt, int64_t{0}}},
+                      AttributeType::kInt, int64_t{0}},
+                     CheckFiniteAttribute()},
       .outputs = {{"y", "the packed words"}},
   };
   return {std::move(schema), PlanTransQuantParam};

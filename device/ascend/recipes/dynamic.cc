@@ -215,6 +215,10 @@ absl::StatusOr<Recipe> DequantizeMx(const BlockDequantize& c, Target target) {
 
 absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target) {
   const BlockScales& scales = c.scales;
+  if ((scales.is_mx() && !scales.is_standard_mx()) || !c.group_ends.empty() || c.scale_ceiling ||
+      c.amax_floor != 0 || c.rounding != Rounding::kNearest) {
+    return Decline("there is no recipe for this mode");
+  }
   if (scales.is_mx()) return QuantizeMx(c, target);
   if (scales.dtype != DType::kFloat32) return Decline("the kernel writes float32 scales only");
   if (scales.zero_points) return Decline("the kernel chooses no whole zero points");
@@ -224,6 +228,8 @@ absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target) {
 
 absl::StatusOr<Recipe> MakeRecipe(const BlockDequantize& c, Target target) {
   if (c.scales.global_scale != 1) return Decline("the kernel has no global_scale");
+  if (c.scales.is_mx() && !c.scales.is_standard_mx())
+    return Decline("there is no recipe for this mode");
   return c.scales.is_mx() ? DequantizeMx(c, target) : DequantizeRuns(c, target);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "absl/container/fixed_array.h"
 #include "device/cpu/block_encoder.h"
@@ -40,14 +41,16 @@ template <class Visitor>
 void ForEachBand(const BlockGrid& grid, const Work& work, const Visitor& visit) {
   if (grid.in_pairs) return ForEachRowOfPairs(grid, work, visit);
   // Whole blocks of one row follow each other in memory, so many rows can count as one.
-  if (grid.block_rows == 1 && grid.columns % grid.block_columns == 0) {
+  if (grid.block_rows == 1 && grid.columns == grid.blocks_per_band * grid.block_columns) {
     return visit(Band{.columns = work.num_units * grid.columns});
   }
   Band band = {.columns = grid.columns};
-  for (int64_t unit = work.first_unit; unit < work.first_unit + work.num_units; ++unit) {
+  const int64_t bands_per_batch = grid.units_per_batch() * grid.bands_per_unit();
+  const int64_t first = work.first_unit * grid.bands_per_unit();
+  for (int64_t i = first; i < first + work.num_units * grid.bands_per_unit(); ++i) {
     band.rows =
-        std::min(grid.block_rows, grid.rows - unit % grid.bands_per_batch() * grid.block_rows);
-    visit(band);
+        std::clamp<int64_t>(grid.rows - i % bands_per_batch * grid.block_rows, 0, grid.block_rows);
+    if (band.rows > 0) visit(band);
     band.first_element += band.rows * band.columns;
     band.first_block += grid.blocks_per_band;
   }
@@ -55,6 +58,25 @@ void ForEachBand(const BlockGrid& grid, const Work& work, const Visitor& visit) 
 
 BlockEncoder::Outputs OutputsOf(const Work& work) {
   return {work.outputs[0], work.outputs[1], work.outputs.size() > 2 ? work.outputs[2] : nullptr};
+}
+
+// Bands in pairs are computed with the scales of each band together, and stored taking turns.
+void Interleave(const uint8_t* bands, int64_t width, int64_t pairs, uint8_t* in_turn) {
+  for (const uint8_t* first = bands; first < bands + 2 * width * pairs; first += 2 * width) {
+    for (int64_t i = 0; i < width; ++i) {
+      *in_turn++ = first[i];
+      *in_turn++ = first[width + i];
+    }
+  }
+}
+
+void Separate(const uint8_t* in_turn, int64_t width, int64_t pairs, uint8_t* bands) {
+  for (uint8_t* first = bands; first < bands + 2 * width * pairs; first += 2 * width) {
+    for (int64_t i = 0; i < width; ++i) {
+      first[i] = *in_turn++;
+      first[width + i] = *in_turn++;
+    }
+  }
 }
 
 // Each empty row still has a scale: that of a zero block.
@@ -73,7 +95,10 @@ Routine SmoothingRoutine(const BlockQuantize& c) {
   return [&c, encoder = BlockEncoder(c)](const Work& work) {
     for (int64_t row = 0; row < work.num_units; ++row) {
       const int64_t first = row * c.scales.grid.columns;
-      encoder.EncodeProducts(work.inputs[0] + BytesOf(c.x, first), c.smooth_scales.data(),
+      const int64_t group =
+          std::ranges::upper_bound(c.group_ends, work.first_unit + row) - c.group_ends.begin();
+      encoder.EncodeProducts(work.inputs[0] + BytesOf(c.x, first),
+                             c.smooth_scales.data() + group * c.scales.grid.columns,
                              encoder.Skip(OutputsOf(work), first, row), work.access);
     }
   };
@@ -84,11 +109,16 @@ Routine MakeRoutine(const BlockQuantize& quantize) {
   if (c.scales.grid.columns == 0) return EmptyRowsRoutine(c);
   if (!c.smooth_scales.empty()) return SmoothingRoutine(c);
   return [&c, encoder = BlockEncoder(c)](const Work& work) {
-    ForEachBand(c.scales.grid, work, [&](const Band& band) {
+    const BlockGrid& grid = c.scales.grid;
+    BlockEncoder::Outputs outputs = OutputsOf(work);
+    std::vector<uint8_t> by_band(grid.bands_in_pairs ? work.num_units * grid.blocks_per_unit() : 0);
+    if (grid.bands_in_pairs) outputs.scales = by_band.data();
+    ForEachBand(grid, work, [&](const Band& band) {
       encoder.Encode(work.inputs[0] + BytesOf(c.x, band.first_element), band.rows, band.columns,
-                     encoder.Skip(OutputsOf(work), band.first_element, band.first_block),
-                     work.access);
+                     encoder.Skip(outputs, band.first_element, band.first_block), work.access);
     });
+    if (grid.bands_in_pairs)
+      Interleave(by_band.data(), grid.columns, work.num_units, work.outputs[1]);
   };
 }
 
@@ -102,7 +132,10 @@ Routine MakeRoutine(const BlockDequantize& c) {
     const int64_t blocks = work.num_units * grid.blocks_per_unit();
     absl::FixedArray<float> entries(zero_points ? 2 * blocks : blocks);
     const Operands operands = {entries.data(), zero_points ? entries.data() + blocks : nullptr};
-    decode_scales.Run(work.inputs[1], blocks, entries.data());
+    std::vector<uint8_t> by_band(grid.bands_in_pairs ? blocks : 0);
+    if (grid.bands_in_pairs) Separate(work.inputs[1], grid.columns, work.num_units, by_band.data());
+    decode_scales.Run(grid.bands_in_pairs ? by_band.data() : work.inputs[1], blocks,
+                      entries.data());
     if (global_scale != 1) {
       for (int64_t i = 0; i < blocks; ++i) entries[i] /= global_scale;
     }
