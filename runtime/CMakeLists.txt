@@ -9,8 +9,9 @@ quantd_library(quantd_engine
   LINKS quantd_executor quantd_ops absl::function_ref)
 
 quantd_library(quantd_self_test
-  SOURCES self_test/calibration.cc self_test/judge.cc self_test/run_launch.cc
-          self_test/sample_inputs.cc self_test/samples.cc self_test/self_test.cc
+  SOURCES self_test/calibration.cc self_test/judge.cc self_test/quant_matmul.cc
+          self_test/run_launch.cc self_test/sample_inputs.cc self_test/samples.cc
+          self_test/self_test.cc
   LINKS quantd_cpu)
 
 quantd_library(quantd_runtime

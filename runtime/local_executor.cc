@@ -117,7 +117,7 @@ class Pump {
 absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const RuntimeOptions& options) {
   QUANTD_ASSIGN_OR_RETURN(Devices devices, OpenDevices(options.devices, options.threads));
   EngineOptions engine_options = {
-      .pool = {.examiner = AdmissionSelfTest, .long_work_examiner = CalibrationSelfTest}};
+      .pool = {.examiner = AdmissionSelfTest, .library_examiner = LibrarySelfTest}};
   if (options.memory_budget > 0) engine_options.memory_budget = options.memory_budget;
   Log(LogLevel::kInfo, "the memory budget is %s", FormatBytes(engine_options.memory_budget));
   return std::make_unique<Engine>(std::move(devices), engine_options);

@@ -86,7 +86,7 @@ void BlockEncoder::ChooseByRange(int64_t blocks, float* low, float* high, uint8_
       scales[i] = is_flat ? std::abs(high[i]) : WidthOf(low[i], high[i]);
     }
     choose_(scales, blocks, rule_, codes);
-    const float most = LargestValue(y_);
+    const float most = IsInteger(y_) ? LargestValue(y_) : rule_.limit / 2;
     for (int64_t i = 0; i < blocks; ++i)
       zeros[i] = scales[i] > 0 && std::isfinite(scales[i]) ? most - high[i] / scales[i] : 0;
     std::memcpy(zero_points, zeros, blocks * sizeof(float));

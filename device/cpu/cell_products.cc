@@ -38,9 +38,11 @@ struct IntegerCells {
 #if QUANTD_AVX2_OR_LATER
     return sum + Words{QUANTD_X86(madd_epi16)(a.raw, b.raw)};
 #else
-    const auto upper = [](Words x) HWY_ATTR { return ShiftRight<16>(hn::BitCast(kInts, x)); };
-    const auto lower = [&](Words x) HWY_ATTR { return upper(ShiftLeft<16>(x)); };
-    return sum + hn::BitCast(kWords, upper(a) * upper(b) + lower(a) * lower(b));
+    // GCC 16 makes a wrong vector loop of the same with signed shifts.
+    const auto lower = [](Words x) HWY_ATTR {
+      return (LowBits<Int16>(x) ^ Splat(0x8000U)) - Splat(0x8000U);
+    };
+    return sum + lower(a) * lower(b) + lower(ShiftRight<16>(a)) * lower(ShiftRight<16>(b));
 #endif
   }
   static HWY_INLINE void AddLanes(Words sums, uint8_t* total) {

@@ -25,7 +25,7 @@ HWY_INLINE Floats Directed(Format, Floats x, Rounding rounding) {
   if (rounding == Rounding::kTiesAway) return AsFloats(AsWords(x) | Splat(1U));
   const Words binade = Max(AsWords(x) & Splat(kInfinityBits), Splat(Format::kRebias + (1U << 23)));
   const Floats step = AsFloats(binade - Splat(Format::kFractionBits << 23));
-  return hn::Floor(x / step) * step;
+  return RoundToIntegral<Rounding::kFloor>(x / step) * step;
 }
 
 template <MiniFloatFormat Format>

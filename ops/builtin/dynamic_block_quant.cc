@@ -44,13 +44,20 @@ Op DynamicBlockQuantOp() {
 absl::StatusOr<Plan> PlanDynamicAsymmetricQuant(const Arguments& arguments) {
   const Shape& x = arguments.Input("x").shape;
   QUANTD_ASSIGN_OR_RETURN(const Blocks blocks, TileBlocks(x, arguments));
-  QUANTD_ASSIGN_OR_RETURN(const BlockQuantize quantize, DynamicOf(arguments, blocks));
+  QUANTD_ASSIGN_OR_RETURN(BlockQuantize quantize, DynamicOf(arguments, blocks));
   const auto zero_points = arguments.Get<DType>("zero_point_dtype");
   if (zero_points == DType::kInt8 && !IsInteger(quantize.y)) {
     return Invalid("dtype is %s, which takes no whole zero points; set zero_point_dtype to float32",
                    NameOf(quantize.y));
   }
-  return PlanOf(WithZeroPoints(quantize, zero_points), x, blocks.scale_shape);
+  quantize = WithZeroPoints(quantize, zero_points);
+  QUANTD_ASSIGN_OR_RETURN(const float most, DstTypeMax(arguments));
+  if (most != 0 && IsInteger(quantize.y)) {
+    return Invalid("dst_type_max is %g, but %s spreads over all its codes; leave it out", most,
+                   NameOf(quantize.y));
+  }
+  if (most != 0) quantize.dst_type_max = 2 * most;
+  return PlanOf(quantize, x, blocks.scale_shape);
 }
 
 Op DynamicAsymmetricQuantOp() {
@@ -62,6 +69,10 @@ Op DynamicAsymmetricQuantOp() {
                   {"scale", "one for each block"},
                   {"zero_point", "the code that stands for 0 in each block"}},
   };
+  schema.attributes.push_back(
+      {"dst_type_max",
+       "for a float dtype, the range goes to plus and minus this; 0 means its largest value",
+       AttributeType::kFloat, 0.0});
   schema.attributes.push_back(
       {.name = "zero_point_dtype",
        .help = "float32 fits the codes to the range exactly, as torch_npu does",

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "base/status_macros.h"
+#include "device/quant_matmul.h"
 
 namespace quantd {
 namespace {
@@ -20,11 +21,11 @@ absl::Status Quarantined(const absl::Status& fault) {
 
 }  // namespace
 
-Member::Member(std::unique_ptr<Device> device, Examiner examiner, Examiner long_work_examiner,
+Member::Member(std::unique_ptr<Device> device, Examiner examiner, Examiner library_examiner,
                std::function<void()> on_quarantine)
     : device_(std::move(device)),
       examiner_(std::move(examiner)),
-      long_work_examiner_(std::move(long_work_examiner)),
+      library_examiner_(std::move(library_examiner)),
       on_quarantine_(std::move(on_quarantine)) {}
 
 bool Member::quarantined() const {
@@ -63,17 +64,21 @@ absl::Status Member::Accepts(const Launch& launch) const {
   return verdict.ok() ? verdict : absl::UnimplementedError(Withdrawal(kind, verdict));
 }
 
-bool Member::IsUnexaminedFor(const Launch& launch) const {
-  return launch.partition.is_long && long_work_examiner_ && !is_long_work_examined_;
+bool Member::NeedsLibraries(const Launch& launch) {
+  return launch.partition.is_long || launch.computation.If<QuantMatmul>() != nullptr;
 }
 
-void Member::ExamineLongWork(Kernel::Done done) {
+bool Member::IsUnexaminedFor(const Launch& launch) const {
+  return NeedsLibraries(launch) && library_examiner_ && !are_libraries_examined_;
+}
+
+void Member::ExamineLibraries(Kernel::Done done) {
   const std::lock_guard lock(mutex_);
   if (!examining_) examining_.emplace(1);
   examining_->Schedule([this, done = std::move(done)](int /*worker*/) {
     const absl::Status status =
-        is_long_work_examined_ ? absl::OkStatus() : Examine(long_work_examiner_).status();
-    if (status.ok()) is_long_work_examined_ = true;
+        are_libraries_examined_ ? absl::OkStatus() : Examine(library_examiner_).status();
+    if (status.ok()) are_libraries_examined_ = true;
     done(status);
   });
 }
@@ -117,7 +122,7 @@ void Member::Admit() {
   const absl::StatusOr<Findings> findings = examiner_ ? examiner_(*device_) : Findings();
   if (!findings.ok()) return Quarantine(findings.status());
   Record(*findings);
-  is_long_work_examined_ = false;
+  are_libraries_examined_ = false;
   Log(LogLevel::kInfo, "%s is ready (%s)", info().name, info().description);
   const std::lock_guard lock(mutex_);
   fault_ = absl::OkStatus();

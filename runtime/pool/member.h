@@ -35,7 +35,7 @@ class Member {
 
   // With an examiner, the member serves only the kinds of launch that it has passed, and nothing
   // before Admit. `on_quarantine` is called each time that it is taken out of service.
-  Member(std::unique_ptr<Device> device, Examiner examiner, Examiner long_work_examiner,
+  Member(std::unique_ptr<Device> device, Examiner examiner, Examiner library_examiner,
          std::function<void()> on_quarantine);
 
   Device& device() const { return *device_; }
@@ -49,11 +49,13 @@ class Member {
   // Also OK while that is not known yet.
   absl::Status Accepts(const Launch& launch) const;
 
-  // Whether ExamineLongWork must come before the launch.
+  // Calibration and matrix products do, and an accelerator's take seconds to load.
+  static bool NeedsLibraries(const Launch& launch);
+  // Whether ExamineLibraries must come before the launch.
   bool IsUnexaminedFor(const Launch& launch) const;
   // Does so on a thread of its own, unless another call has by then. `done` gets the reason if the
   // device could not be examined.
-  void ExamineLongWork(Kernel::Done done);
+  void ExamineLibraries(Kernel::Done done);
 
   // Counts a slab as running, or returns the fault that the device is quarantined for.
   absl::StatusOr<Epoch> BeginSlab();
@@ -73,11 +75,11 @@ class Member {
 
   const std::unique_ptr<Device> device_;
   const Examiner examiner_;
-  const Examiner long_work_examiner_;
+  const Examiner library_examiner_;
   const std::function<void()> on_quarantine_;
   std::atomic<int64_t> in_flight_ = 0;
   std::atomic<int64_t> done_ = 0;
-  std::atomic<bool> is_long_work_examined_ = false;  // Since it was last admitted.
+  std::atomic<bool> are_libraries_examined_ = false;  // Since it was last admitted.
 
   mutable std::mutex mutex_;
   absl::Status fault_;

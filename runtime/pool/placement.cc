@@ -78,9 +78,9 @@ absl::StatusOr<std::shared_ptr<Kernel>> Placement::KernelFor(Candidate& candidat
                                                              Member::Epoch epoch) {
   const std::lock_guard lock(mutex_);
   if (candidate.kernel == nullptr || candidate.epoch != epoch) {
-    // A self-test may have withdrawn the device from this launch since it was placed, and long
-    // work is placed before its self-test.
-    if (epoch > 0 || launch_->partition.is_long)
+    // A self-test may have withdrawn the device from this launch since it was placed, and work
+    // that needs libraries is placed before its self-test.
+    if (epoch > 0 || Member::NeedsLibraries(*launch_))
       QUANTD_RETURN_IF_ERROR(candidate.member->Accepts(*launch_));
     QUANTD_ASSIGN_OR_RETURN(candidate.kernel, candidate.member->device().Prepare(launch_));
     candidate.epoch = epoch;
@@ -112,8 +112,8 @@ void Placement::Run(Attempt attempt) {
 }
 
 void Placement::RunOnceExamined(Attempt attempt, Candidate& candidate) {
-  candidate.member->ExamineLongWork([self = shared_from_this(), attempt = std::move(attempt),
-                                     &candidate](const absl::Status& outcome) mutable {
+  candidate.member->ExamineLibraries([self = shared_from_this(), attempt = std::move(attempt),
+                                      &candidate](const absl::Status& outcome) mutable {
     if (outcome.ok()) return self->Run(std::move(attempt));
     self->RunElsewhere(std::move(attempt), candidate, outcome);
   });

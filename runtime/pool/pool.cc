@@ -29,7 +29,7 @@ DevicePool::DevicePool(Devices devices, const PoolOptions& options) {
     // The CPU is what the others are examined against.
     const PoolOptions own = device->info().kind == "cpu" ? PoolOptions() : options;
     members_.push_back(std::make_unique<Member>(std::move(device), own.examiner,
-                                                own.long_work_examiner, wake_watcher));
+                                                own.library_examiner, wake_watcher));
   }
   {
     std::vector<std::jthread> examinations;

@@ -20,9 +20,9 @@ struct PoolOptions {
   Examiner examiner;
   // The wait before a quarantined device is probed. It doubles while one stays out, up to 64 times.
   std::chrono::milliseconds probe_delay = std::chrono::seconds(5);
-  // Admits each accelerator to long work, when that first comes. Its libraries take seconds to
-  // load, and most services never need them. Unset, `examiner` decides.
-  Examiner long_work_examiner;
+  // Admits each accelerator to work that needs libraries, when that first comes. Those take seconds
+  // to load, and most services never need them. Unset, `examiner` decides.
+  Examiner library_examiner;
 };
 
 struct Examination {

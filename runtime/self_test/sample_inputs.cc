@@ -5,6 +5,7 @@
 #include <random>
 
 #include "runtime/self_test/calibration.h"
+#include "runtime/self_test/quant_matmul.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/samples.h"
 
@@ -26,6 +27,10 @@ class InputMaker {
   }
   std::vector<Buffer> operator()(const ChannelDequantize& c) {
     return {Make(0, c.x, &InputMaker::Plain)};
+  }
+
+  std::vector<Buffer> operator()(const QuantMatmul& c) {
+    return {QuantMatmulInput(cpu_, c, random_())};
   }
 
   std::vector<Buffer> operator()(const Convert& c) {

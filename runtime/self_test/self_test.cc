@@ -8,6 +8,7 @@
 #include "device/cpu/cpu_device.h"
 #include "runtime/self_test/calibration.h"
 #include "runtime/self_test/judge.h"
+#include "runtime/self_test/quant_matmul.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/samples.h"
 
@@ -88,7 +89,7 @@ absl::StatusOr<Findings> AdmissionSelfTest(Device& device) {
   return findings;
 }
 
-absl::StatusOr<Findings> CalibrationSelfTest(Device& device) {
+absl::StatusOr<Findings> LibrarySelfTest(Device& device) {
   const auto run = [&](const Launch& launch, const std::vector<Buffer>& inputs) {
     return RunLaunch(device, launch, inputs);
   };
@@ -96,7 +97,8 @@ absl::StatusOr<Findings> CalibrationSelfTest(Device& device) {
     return IsFault(outcome) ? outcome : absl::OkStatus();
   };
   Findings findings;
-  QUANTD_RETURN_IF_ERROR(TestSamples(device, CalibrationSamples, 1, run, go_on, findings));
+  for (const Sampler sampler : {CalibrationSamples, QuantMatmulSamples})
+    QUANTD_RETURN_IF_ERROR(TestSamples(device, sampler, 1, run, go_on, findings));
   return findings;
 }
 
@@ -110,7 +112,7 @@ absl::StatusOr<Findings> LongSelfTest(Device& device, const std::function<bool()
   };
   Findings findings;
   for (const int64_t size : kLongSizes) {
-    for (const Sampler sampler : {SampleComputations, CalibrationSamples})
+    for (const Sampler sampler : {SampleComputations, CalibrationSamples, QuantMatmulSamples})
       QUANTD_RETURN_IF_ERROR(TestSamples(device, sampler, size, run, go_on, findings));
   }
   return findings;

@@ -15,9 +15,9 @@ namespace quantd {
 // one bad kernel costs only its own kind of launch.
 absl::StatusOr<Findings> AdmissionSelfTest(Device& device);
 
-// The short form's part for calibration, which it leaves out. The device may be serving, so this
-// stops at a fault.
-absl::StatusOr<Findings> CalibrationSelfTest(Device& device);
+// The parts that the short form leaves out: calibration and matrix products. The device may be
+// serving, so this stops at a fault.
+absl::StatusOr<Findings> LibrarySelfTest(Device& device);
 
 // The long form of both, for a device that may be serving. It stops at a fault, and once
 // `cancelled` is true.

@@ -198,6 +198,52 @@ def dynamic_mx(x: str, y: str) -> Case:
     )
 
 
+def dynamic_mx_mode(y: str, mode: str, attributes: dict[str, object], block: Shape) -> Case:
+    return Case(
+        f"dynamic_mx_quant {BF16} to {y}, {mode}",
+        "dynamic_mx_quant",
+        {"dtype": y} | attributes,
+        lambda shape: {"x": tensor(BF16, *shape)},
+        partial(torch_peers.mx_blocks, rows=block.rows, columns=block.columns, dtype=y),
+        grain=block,
+    )
+
+
+def dynamic_columns() -> Case:
+    return Case(
+        f"dynamic_block_quant {BF16} to int8, per column",
+        "dynamic_block_quant",
+        {"row_block_size": 1 << 40, "col_block_size": 1},
+        lambda shape: {"x": tensor(BF16, *shape)},
+        lambda x: torch_peers.by_blocks(x, len(x), 1, "int8"),
+    )
+
+
+def dynamic_groups() -> Case:
+    groups = 8
+    return Case(
+        f"dynamic_quant {BF16} to int8, smoothed in groups",
+        "dynamic_quant",
+        {},
+        lambda shape: {
+            "x": tensor(BF16, *shape),
+            "smooth_scales": scales(groups, shape.columns),
+            "group_index": torch.arange(1, groups + 1) * shape.rows // groups,
+        },
+        torch_peers.by_groups,
+    )
+
+
+def dynamic_ranges() -> Case:
+    return Case(
+        f"dynamic_asymmetric_quant {BF16} to int8, per row",
+        "dynamic_asymmetric_quant",
+        {"col_block_size": 1 << 40, "zero_point_dtype": F32},
+        lambda shape: {"x": tensor(BF16, *shape)},
+        torch_peers.by_ranges,
+    )
+
+
 def dequantize(x: str, y: str = BF16, per: str = "column") -> Case:
     in_onnx = x in ("int8", "uint8", "int32", E4M3, E5M2)
     return Case(
@@ -306,6 +352,14 @@ def all_cases() -> list[Case]:
         *(dynamic_blocks(BF16, "int4", block) for block in (Shape(1, 128), Shape(1, 32))),
         *(dynamic_mx(BF16, y) for y in (E2M1, E1M2, E4M3, E5M2)),
         *(dynamic_mx(x, E2M1) for x in (F16, F32)),
+        dynamic_mx_mode(E2M1, "ties away", {"round_mode": "round"}, Shape(1, 32)),
+        dynamic_mx_mode(E2M1, "floor", {"round_mode": "floor"}, Shape(1, 32)),
+        dynamic_mx_mode(E4M3, "1 x 128", {"block_size": 128}, Shape(1, 128)),
+        dynamic_mx_mode(E4M3, "32 x 1", {"axis": 0}, Shape(32, 1)),
+        dynamic_mx_mode(E4M3, "32 x 32", {"row_block_size": 32}, Shape(32, 32)),
+        dynamic_columns(),
+        dynamic_groups(),
+        dynamic_ranges(),
         *(dequantize(x) for x in (*outputs, "uint8", "int32")),
         dequantize("int8", F32, "row"),
         dequantize("int8", F16, "tensor"),

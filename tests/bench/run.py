@@ -1,6 +1,7 @@
 """Times each operator and interface beside its peers and its limits, and prints Markdown tables."""
 
 import argparse
+import itertools
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from cases import BF16, Case, Shape, all_cases, common_cases
 from chart import draw
 from growth_suite import compare_growth
 from kernel_suites import Settings, compare_kernels
+from matmul_suite import LAYERS, Size, compare_products
 from python_suite import compare_in_process
 from timing import WARM_ALLOCATOR
 
@@ -24,6 +26,7 @@ MODEL_SHAPES = [
     *(Shape(*shape) for shape in ((8192, 576), (8192, 4096))),
 ]
 AWKWARD_SHAPES = [Shape(1 << 23, 3), Shape(8192, 4097), Shape(1, 1 << 24)]
+MATMUL_TOKENS = 1, 4, 16, 256
 HELD_TO_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -36,6 +39,7 @@ SUITES = {
     "small": "every kernel, on 1 to 16 tokens",
     "shapes": "the common kernels, on real models' shapes and on awkward ones",
     "python": "the Python functions in the caller's process, on large tensors and on one token",
+    "matmul": "quantized linear layers in the caller's process, from 1 to 256 tokens",
     "calls": "each interface, beside a gRPC echo and Triton",
     "load": "1, 8 and 64 callers, and small calls beside a large stream",
     "growth": "time and memory at ten times the size",
@@ -59,6 +63,13 @@ def small_shape(seed: int | None, case: Case) -> Shape:
 
 def token_shape(seed: int | None, case: Case) -> Shape:
     return Shape(1, small_shape(seed, case).columns)
+
+
+def weight_shape(seed: int | None) -> Shape:
+    if seed is None:
+        return Shape(4096, 4096)
+    draw = random.Random(seed).randint
+    return Shape(128 * draw(20, 48), 128 * draw(20, 48))
 
 
 def run_suite(suite: str, arguments: argparse.Namespace) -> None:
@@ -90,6 +101,11 @@ def run_suite(suite: str, arguments: argparse.Namespace) -> None:
         common = [*common_cases(), served[2]]
         work = paired(common, large_shape) + paired(common, token_shape)
         compare_in_process(work, arguments.rounds, with_peers)
+    elif suite == "matmul":
+        layers = [layer for layer in LAYERS if re.search(arguments.only, layer.name)]
+        weight = arguments.shape or weight_shape(seed)
+        sizes = [Size(tokens, *weight) for tokens in MATMUL_TOKENS]
+        compare_products(itertools.product(layers, sizes), arguments.rounds)
     elif suite == "calls":
         tokens = paired(served, token_shape)
         with running_servers(chosen(served) if with_peers else []) as servers:

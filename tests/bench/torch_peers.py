@@ -100,9 +100,30 @@ def by_blocks(x: Tensor, rows: int, columns: int = 128, dtype: str = E4M3) -> tu
     return encode(v / scale, dtype), scale
 
 
+def by_groups(x: Tensor, smooth: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    groups = torch.searchsorted(ends, torch.arange(len(x)), right=True)
+    return by_rows(x, smooth[groups], dtype="int8")
+
+
+def by_ranges(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    v = x.float()
+    high = v.amax(-1, keepdim=True)
+    scale = (high - v.amin(-1, keepdim=True)) / 255
+    offset = 127 - high / scale
+    return encode(v / scale + offset, "int8"), scale, offset
+
+
 def mx(x: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
-    v = x.float().view(-1, 32)
-    exponent = v.abs().amax(-1, keepdim=True).view(torch.int32) >> 23
+    return _mx(x.float().view(-1, 32), (-1,), dtype)
+
+
+def mx_blocks(x: Tensor, rows: int, columns: int, dtype: str) -> tuple[Tensor, Tensor]:
+    """Its ties go to even, whatever the case asks of Quantd."""
+    return _mx(x.float().view(-1, rows, x.shape[1] // columns, columns), (1, 3), dtype)
+
+
+def _mx(v: Tensor, block: tuple[int, ...], dtype: str) -> tuple[Tensor, Tensor]:
+    exponent = v.abs().amax(block, keepdim=True).view(torch.int32) >> 23
     code = (exponent - int(math.log2(LARGEST[dtype]))).clamp(min=0)
     return encode(v * ((254 - code) << 23).view(torch.float32), dtype), code.to(torch.uint8)
 

@@ -7,7 +7,7 @@ target_compile_options(quantd_conformance_data PRIVATE -O2)
 quantd_library(quantd_conformance_cases
   SOURCES
     calibration_cases.cc cast_cases.cc dynamic_cases.cc flat_quant_cases.cc known_answers.cc
-    quantize_cases.cc shape_cases.cc
+    quant_matmul_cases.cc quantize_cases.cc shape_cases.cc
   LINKS quantd_conformance_data quantd_test_support)
 
 # An object library, because nothing refers to the tests that it registers.

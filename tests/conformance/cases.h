@@ -45,6 +45,7 @@ Calls QuantizeScaleLayouts();
 Calls QuantizeOperandTypes();
 Calls QuantizeNz();
 Calls TransQuantParam();
+Calls UncheckedScales();
 
 // With every code of the dtypes of up to 16 bits, and the edge values of the wider ones.
 Calls CastEveryPair();
@@ -58,6 +59,10 @@ Calls DynamicQuantTies();
 // And dequantize of their results.
 Calls AsymmetricBlocks();
 Calls GloballyScaledBlocks();
+Calls FloatZeroPoints();
+Calls MxLayouts();
+Calls MxRoundings();
+Calls ColumnsGroupsAndCeilings();
 Calls Amax();
 Calls MxQuantTails();
 Calls MxQuantExtremes();
@@ -72,6 +77,11 @@ Calls FlatQuantGroupLists();
 // In these it does.
 Calls FlatQuantManySizes();
 Calls FlatQuantMillionElements();
+
+// Every sum is exact in these too.
+Calls MatmulOfIntegers();
+Calls MatmulOfFloats();
+Calls MatmulOfEveryCode();
 
 // Every operator: around the sizes of vectors and tiles, with nothing in it, big enough for all
 // cores, and with random shapes and attributes.

@@ -94,6 +94,7 @@ TEST_P(Conformance, QuantizeScaleLayouts) { ExpectReferenceResults(QuantizeScale
 TEST_P(Conformance, QuantizeOperandTypes) { ExpectReferenceResults(QuantizeOperandTypes()); }
 TEST_P(Conformance, QuantizeNz) { ExpectReferenceResults(QuantizeNz()); }
 TEST_P(Conformance, TransQuantParam) { ExpectReferenceResults(TransQuantParam()); }
+TEST_P(Conformance, UncheckedScales) { ExpectReferenceResults(UncheckedScales()); }
 
 TEST_P(Conformance, CastEveryPair) { ExpectReferenceResults(CastEveryPair()); }
 TEST_P(Conformance, CastTies) { ExpectReferenceResults(CastTies()); }
@@ -105,6 +106,12 @@ TEST_P(Conformance, DynamicQuantExtremes) { ExpectReferenceResults(DynamicQuantE
 TEST_P(Conformance, DynamicQuantTies) { ExpectReferenceResults(DynamicQuantTies()); }
 TEST_P(Conformance, AsymmetricBlocks) { ExpectReferenceResults(AsymmetricBlocks()); }
 TEST_P(Conformance, GloballyScaledBlocks) { ExpectReferenceResults(GloballyScaledBlocks()); }
+TEST_P(Conformance, FloatZeroPoints) { ExpectReferenceResults(FloatZeroPoints()); }
+TEST_P(Conformance, MxLayouts) { ExpectReferenceResults(MxLayouts()); }
+TEST_P(Conformance, MxRoundings) { ExpectReferenceResults(MxRoundings()); }
+TEST_P(Conformance, ColumnsGroupsAndCeilings) {
+  ExpectReferenceResults(ColumnsGroupsAndCeilings());
+}
 TEST_P(Conformance, Amax) { ExpectReferenceResults(Amax()); }
 TEST_P(Conformance, MxQuantTails) { ExpectReferenceResults(MxQuantTails()); }
 TEST_P(Conformance, MxQuantExtremes) { ExpectReferenceResults(MxQuantExtremes()); }
@@ -123,6 +130,10 @@ TEST_P(Conformance, FlatQuantMillionElements) {
   }
 }
 
+TEST_P(Conformance, MatmulOfIntegers) { ExpectReferenceResults(MatmulOfIntegers()); }
+TEST_P(Conformance, MatmulOfFloats) { ExpectReferenceResults(MatmulOfFloats()); }
+TEST_P(Conformance, MatmulOfEveryCode) { ExpectReferenceResults(MatmulOfEveryCode()); }
+
 TEST_P(Conformance, Lengths) { ExpectReferenceResults(Lengths()); }
 TEST_P(Conformance, EmptyAndScalarTensors) { ExpectReferenceResults(EmptyAndScalarTensors()); }
 TEST_P(Conformance, LargeTensors) { ExpectReferenceResults(LargeTensors()); }
@@ -130,8 +141,8 @@ TEST_P(Conformance, RandomCalls) { ExpectReferenceResults(RandomCalls(/*seed=*/1
 
 TEST_P(Conformance, CuttingChangesNoByte) {
   Draw draw(2);
-  for (const Calls& calls :
-       {RandomCalls(/*seed=*/3), FlatQuantManySizes(), AsymmetricBlocks(), Amax()}) {
+  for (const Calls& calls : {RandomCalls(/*seed=*/3), FlatQuantManySizes(), AsymmetricBlocks(),
+                             Amax(), MxLayouts(), ColumnsGroupsAndCeilings(), MatmulOfFloats()}) {
     for (const OpCall& call : calls) {
       const int64_t size = reference::MainInput(call).spec.num_bytes();
       const int64_t longest_chunk = 1 + size / draw.OneOf({1, 7, 200});

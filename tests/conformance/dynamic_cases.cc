@@ -40,9 +40,11 @@ void AddWithInverse(const OpCall& call, Calls& calls) {
   const Tensors result = reference::Run(call);
   OpCall inverse = {"dequantize", {{"x", result.at("y")}, {"scales", result.at("scale")}}};
   if (result.contains("zero_point")) inverse.inputs["zero_points"] = result.at("zero_point");
-  for (const char* name : {"row_block_size", "col_block_size", "global_scale"}) {
+  for (const char* name : {"row_block_size", "col_block_size", "global_scale", "axis"}) {
     if (call.attributes.contains(name)) inverse.attributes[name] = call.attributes.at(name);
   }
+  if (call.attributes.contains("block_size"))
+    inverse.attributes["col_block_size"] = call.attributes.at("block_size");
   calls.insert(calls.end(), {call, inverse});
 }
 
@@ -67,6 +69,96 @@ Calls AsymmetricBlocks() {
                          calls);
         }
       }
+    }
+  }
+  return calls;
+}
+
+Calls FloatZeroPoints() {
+  Draw draw(37);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    for (const Tensor& x : {draw.Normal({from, {2, 5, 136}}), draw.Scales({from, {3, 2104}}),
+                            Repeat({from, {3, 64}}, {-3, -0.5, -7}), Repeat({from, {2, 8}}, {-2.5}),
+                            draw.RowsAround(ExtremePeaks(from), 72)}) {
+      // Rows, columns, and blocks that share bytes.
+      for (const Attributes& block : {Blocks(1, 1 << 20), Blocks(1 << 20, 1), Blocks(2, 5)}) {
+        const DType to = draw.OneOf(kDynamicOutputs);
+        OpCall call = Call("dynamic_asymmetric_quant", x, to);
+        if (to == kHiFloat8) call.attributes["dst_type_max"] = draw.OneOf({0.0, 15.0});
+        AddWithInverse(
+            With(With(call, {}, block), {},
+                 {{"zero_point_dtype", "float32"}, {"scale_floor", draw.OneOf({0.0, 1e-12})}}),
+            calls);
+      }
+    }
+  }
+  return calls;
+}
+
+Calls MxLayouts() {
+  const auto along = [](int64_t axis, int64_t size) {
+    return Attributes{{"axis", axis}, {"block_size", size}};
+  };
+  const Attributes tiles = {{"row_block_size", int64_t{32}}};
+  const struct {
+    Shape shape;
+    Attributes layout;
+  } layouts[] = {
+      {{64, 64}, along(0, 32)},  {{2, 97, 34}, along(-2, 32)}, {{3, 33, 2, 5}, along(1, 32)},
+      {{5, 2100}, along(0, 32)}, {{200, 1}, along(0, 96)},     {{0, 8}, along(0, 32)},
+      {{3, 256}, along(-1, 64)}, {{3, 200}, along(1, 96)},     {{2, 2100}, along(1, 1024)},
+      {{64, 128}, tiles},        {{2, 70, 96}, tiles},         {{1, 2114}, tiles},
+  };
+  Draw draw(38);
+  Calls calls;
+  for (const auto& [shape, layout] : layouts) {
+    for (const DType to : kMxOutputs) {
+      const Tensor x = draw.Normal({draw.OneOf(kFloatInputs), Packable(shape, to)});
+      AddWithInverse(With(Call("dynamic_mx_quant", x, to), {}, layout), calls);
+    }
+  }
+  for (const DType from : kFloatInputs) {
+    const OpCall call =
+        Call("dynamic_mx_quant", draw.RowsAround(ExtremePeaks(from), 40), kFloat8E4M3);
+    calls.push_back(With(call, {}, along(0, 32)));
+    for (const double bound : {1e-3, 448.0, 449.0})
+      calls.push_back(With(call, {}, {{"dst_type_max", 448.0}, {"max_low_bound", bound}}));
+  }
+  return calls;
+}
+
+Calls MxRoundings() {
+  Draw draw(39);
+  Calls calls;
+  for (const DType to : {kFloat4E2M1, kFloat4E1M2}) {
+    for (const Tensor& x : {TiesUnderScale(to, 1, 32), TiesUnderScale(to, 0x1p-100F, 32),
+                            draw.Normal({kBFloat16, {5, 192}}), draw.Normal({kFloat16, {3, 70}}),
+                            draw.RowsAround(ExtremePeaks(kFloat32), 40)}) {
+      for (const char* mode : {"round", "floor"})
+        calls.push_back(With(Call("dynamic_mx_quant", x, to), {}, {{"round_mode", mode}}));
+    }
+  }
+  return calls;
+}
+
+Calls ColumnsGroupsAndCeilings() {
+  Draw draw(40);
+  Calls calls;
+  for (const DType from : kFloatInputs) {
+    for (const DType to : kDynamicOutputs) {
+      for (const Shape& shape : {Shape{2, 9, 3}, {40, 136}, {3, 2100}}) {
+        const Tensor x = draw.Normal({from, Packable(shape, to)});
+        calls.push_back(With(Call("dynamic_block_quant", x, to), {}, Blocks(1 << 20, 1)));
+      }
+      const Tensor ends = Repeat({draw.OneOf({kInt32, kInt64}), {5}}, {0, 3, 3, 4, 10});
+      calls.push_back(
+          With(Call("dynamic_quant", draw.Normal({from, {2, 5, 72}}), to),
+               {{"group_index", ends}, {"smooth_scales", draw.Scales({from, {5, 72}})}}));
+      const double usual = 2.5 / static_cast<double>(reference::Largest(to));
+      for (const Tensor& x :
+           {draw.Normal({from, {9, 256}}), draw.RowsAround(ExtremePeaks(from), 72)})
+        calls.push_back(With(Call("dynamic_block_quant", x, to), {}, {{"scale_ceiling", usual}}));
     }
   }
   return calls;

@@ -195,6 +195,27 @@ Calls QuantizeNz() {
   return calls;
 }
 
+Calls UncheckedScales() {
+  const std::vector<float> odd = {INFINITY, 2, -INFINITY, NAN, 0};
+  const Attributes unchecked = {{"check_finite", false}};
+  Draw draw(19);
+  Calls calls = {{"trans_quant_param",
+                  {{"scale", Repeat({DType::kFloat32, {70}}, odd)},
+                   {"offset", Repeat({DType::kFloat32, {70}}, {1, NAN, -INFINITY})}},
+                  unchecked}};
+  for (const DType from : kFloatInputs) {
+    for (const bool divide : {true, false}) {
+      const Tensors inputs = {{"x", draw.Normal({from, {3, 72}})},
+                              {"scales", Repeat({from, {72}}, odd)},
+                              {"zero_points", Repeat({from, {72}}, {1, 0, INFINITY})}};
+      for (const DType to : {DType::kInt8, DType::kFloat8E4M3})
+        calls.push_back(With({"quantize", inputs, unchecked}, {},
+                             {{"dtype", NameOf(to)}, {"div_mode", divide}}));
+    }
+  }
+  return calls;
+}
+
 Calls TransQuantParam() {
   Draw draw(13);
   // Each side of the rounding at bit 13, with the kept bit even and odd, and a carry out of it.

@@ -64,7 +64,7 @@ def regions_mapped():
 def test_each_operator_has_a_method_with_its_whole_schema(quantctl):
     listed = subprocess.run([quantctl, "ops", "--json"], capture_output=True, check=True).stdout
     ops = json.loads(listed)["ops"]
-    assert len(ops) == 14
+    assert len(ops) == 15
     for op in ops:
         names = [entry["name"] for entry in op["inputs"] + op["attributes"]]
         assert list(inspect.signature(getattr(Client, op["name"])).parameters) == ["self", *names]

@@ -1,5 +1,7 @@
 """quantd.npu keeps torch_npu's signatures, shapes, dtypes and quirks."""
 
+import os
+
 import pytest
 import quantd.npu as torch_npu
 import torch
@@ -105,23 +107,163 @@ def test_dynamic_operators():
 @pytest.mark.parametrize(
     ("call", "argument", "value"),
     [
-        (torch_npu.npu_dynamic_quant, "group_index", torch.tensor([1, 2])),
-        (torch_npu.npu_dynamic_quant, "quant_mode", "perchannel"),
+        (torch_npu.npu_dynamic_quant_asymmetric, "group_index", torch.tensor([1, 2])),
+        (torch_npu.npu_dynamic_quant, "quant_mode", "perblock"),
         (torch_npu.npu_dynamic_quant, "dst_type_max", 15.0),
         (torch_npu.npu_dynamic_quant, "dst_type", 1000),
-        (torch_npu.npu_dynamic_block_quant, "min_scale", 0.5),
+        (torch_npu.npu_dynamic_block_quant, "min_scale", -0.5),
         (torch_npu.npu_dynamic_block_quant, "round_mode", "hybrid"),
-        (torch_npu.npu_dynamic_mx_quant, "axis", 0),
-        (torch_npu.npu_dynamic_mx_quant, "round_mode", "floor"),
-        (torch_npu.npu_dynamic_mx_quant, "block_size", 64),
+        (torch_npu.npu_dynamic_mx_quant, "axis", 2),
+        (torch_npu.npu_dynamic_mx_quant, "round_mode", "ceil"),
+        (torch_npu.npu_dynamic_mx_quant, "block_size", 48),
         (torch_npu.npu_dynamic_mx_quant, "scale_alg", 1),
         (torch_npu.npu_dynamic_mx_quant, "dst_type_max", 7.0),
         (torch_npu.npu_dynamic_mx_quant, "max_low_bound", 1e-6),
     ],
 )
 def test_what_is_not_offered_is_refused_by_name(call, argument, value):
-    with pytest.raises(RequestError, match=f"^{argument} is "):
+    with pytest.raises(RequestError, match=rf"^(\w+: )?{argument} is "):
         call(torch.ones(2, 64), **{argument: value})
+
+
+def test_scales_need_not_be_finite():
+    scales = torch.tensor([torch.inf, torch.nan, 2])
+    assert torch_npu.npu_quantize(torch.full((1, 3), 4.0), scales, None, 12).tolist() == [[0, 0, 2]]
+    assert torch_npu.npu_trans_quant_param(scales)[0] == 0x40007F800000
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "factors", "shape"),
+    [
+        ("pertoken", -1, (16,), (2, 5)),
+        ("perchannel", -2, (5, 1), (2, 16)),
+        ("pertensor", (0, 1, 2), (16,), (1,)),
+    ],
+)
+@pytest.mark.parametrize("is_smoothed", [False, True])
+def test_dynamic_quant_by_token_channel_and_tensor(mode, axes, factors, shape, is_smoothed):
+    x, smooth = torch.randn(2, 5, 16).half() + 3, torch.rand(factors).half() + 0.5
+    v = x.float() * smooth if is_smoothed else x.float()
+    options = {"quant_mode": mode, "smooth_scales": smooth.flatten() if is_smoothed else None}
+    y, scale = torch_npu.npu_dynamic_quant(x, **options)
+    wanted = v.abs().amax(axes, keepdim=True) / 127
+    assert torch.equal(scale, wanted.view(shape))
+    assert torch.equal(y, (v / wanted).round().char())
+
+    y, scale, offset = torch_npu.npu_dynamic_quant_asymmetric(x, **options)
+    high = v.amax(axes, keepdim=True)
+    wanted = (high - v.amin(axes, keepdim=True)) / 255
+    assert torch.equal(scale, wanted.view(shape))
+    assert torch.equal(offset, (127 - high / wanted).view(shape))
+    assert torch.equal(y, (v / wanted + (127 - high / wanted)).round().char())
+
+
+@pytest.mark.parametrize(
+    "call", [torch_npu.npu_dynamic_quant, torch_npu.npu_dynamic_quant_asymmetric]
+)
+def test_each_group_has_its_own_smoothing(call):
+    x, smooth = torch.randn(2, 3, 8).half(), torch.rand(3, 8).half()
+    got = call(x, smooth_scales=smooth, group_index=torch.tensor([2, 2, 6], dtype=torch.int32))
+    wanted = call(x.float() * smooth[[0, 0, 2, 2, 2, 2]].view(x.shape))
+    assert all(map(torch.equal, got, wanted))
+    with pytest.raises(RequestError, match="group_index"):
+        call(x, smooth_scales=smooth, group_index=torch.tensor([3, 2, 6]))
+
+
+def test_min_scale_is_a_ceiling():
+    x = torch.tensor([[127.0, 20], [1.27, 0.5]])
+    y, scale = torch_npu.npu_dynamic_block_quant(x, min_scale=4.0)
+    assert y.tolist() == [[127, 80], [127, 50]]
+    assert scale[0] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("mode", "wanted"),
+    [
+        ("rint", [0, 1, 2, 4, -2, 0]),
+        ("round", [0.5, 1.5, 3, 6, -3, 0]),
+        ("floor", [0, 1, 2, 4, -3, -0.5]),
+    ],
+)
+def test_mx_roundings(mode, wanted):
+    x = torch.tensor([0.25, 1.25, 2.5, 5, -2.5, -0.01])
+    y, scale = torch_npu.npu_dynamic_mx_quant(x, round_mode=mode)
+    assert torch_npu.npu_anti_mx_quant(y, scale, src_type=296).tolist() == wanted
+
+
+def test_max_low_bound_spares_zeros():
+    x = torch.tensor([[1e-3, 0], [0, 0]])
+    _, scale = torch_npu.npu_dynamic_mx_quant(x, dst_type=292, scale_alg=1, max_low_bound=448.0)
+    assert scale[:, 0, 0].tolist() == [127, 0]
+
+
+def as_bytes(*tensors):
+    return [(t.shape, t.contiguous().view(torch.uint8).flatten().tolist()) for t in tensors]
+
+
+def test_mx_along_both_axes():
+    x = torch.randn(2, 70, 40) * torch.rand(2, 70, 1)
+    y1, scale1, y2, scale2 = torch_npu.npu_dynamic_mx_quant_with_dual_axis(x, dst_type=292)
+    assert as_bytes(y1, scale1) == as_bytes(*torch_npu.npu_dynamic_mx_quant(x, dst_type=292))
+    y, scale = torch_npu.npu_dynamic_mx_quant(x.mT, dst_type=292)
+    assert as_bytes(y2, scale2) == as_bytes(y.mT, scale.transpose(1, 2))
+    restored = torch_npu.npu_anti_mx_quant(y2, scale2, axis=-2)
+    assert torch.equal(restored, torch_npu.npu_anti_mx_quant(y, scale).mT)
+
+
+def test_a_tile_has_one_scale_in_both_layouts():
+    exponents = torch.arange(9).view(3, 3)
+    x = (2.0**exponents).repeat_interleave(32, 0).repeat_interleave(32, 1)[:70, :66]
+    x = x * torch.tensor([4.0, -1]).repeat(70, 33)
+    x[1::2] /= 2
+    y, across, down = torch_npu.npu_dynamic_block_mx_quant(x)
+    assert across[69].flatten().tolist() == [133, 134, 135, 0]
+    assert down[:, 65].flatten().tolist() == [129, 132, 135, 0]
+    for scale, axis in (across, -1), (down, -2):
+        assert torch.equal(torch_npu.npu_anti_mx_quant(y, scale, axis=axis, src_type=296), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e5m2, torch_npu.float4_e2m1fn_x2])
+def test_grouped_mx_restarts_at_each_group(dtype):
+    x, ends = torch.randn(200, 6) * torch.rand(200, 1), [0, 70, 70, 71, 200]
+    y, scale = torch_npu.npu_grouped_dynamic_mx_quant(x, torch.tensor(ends), dst_type=dtype)
+    assert scale.shape == (200 // 64 + 5, 6, 2)
+    for i, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        codes, own = torch_npu.npu_dynamic_mx_quant(x[start:end], axis=0, dst_type=dtype)
+        assert as_bytes(y[start:end], scale[start // 64 + i :][: len(own)]) == as_bytes(codes, own)
+
+
+def test_format_cast_keeps_what_can_be_seen():
+    x = torch.randint(-9, 9, (20, 40), dtype=torch.int8)
+    nz = torch_npu.npu_format_cast(x, 29, customize_dtype=torch.int8)
+    assert torch.equal(torch_npu.npu_format_cast(nz, torch_npu.Format.ND), x)
+    assert nz.data_ptr() != x.data_ptr()
+    with pytest.raises(RequestError, match=r"^acl_format is 3"):
+        torch_npu.npu_format_cast(x, 3)
+
+
+def test_the_dynamic_modes_compile_to_one_graph():
+    def results(x, smooth, ends):
+        grouped = {"smooth_scales": smooth, "group_index": ends}
+        return (
+            *torch_npu.npu_dynamic_quant(x, **grouped),
+            *torch_npu.npu_dynamic_quant_asymmetric(x, **grouped),
+            *torch_npu.npu_dynamic_quant(x, quant_mode="pertensor"),
+            *torch_npu.npu_dynamic_quant(x, quant_mode="perchannel"),
+            *torch_npu.npu_dynamic_quant_asymmetric(x, quant_mode="pertensor"),
+            *torch_npu.npu_dynamic_block_quant(x, min_scale=100.0),
+            *torch_npu.npu_dynamic_mx_quant_with_dual_axis(torch_npu.npu_format_cast(x, 29)),
+            *torch_npu.npu_dynamic_block_mx_quant(x),
+            *torch_npu.npu_grouped_dynamic_mx_quant(x, ends),
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        results, fullgraph=not os.environ.get("QUANTD_SERVER"), backend="aot_eager"
+    )
+    for rows in 70, 97, 150:
+        inputs = torch.randn(rows, 40).half(), torch.rand(2, 40).half(), torch.tensor([9, rows])
+        assert as_bytes(*compiled(*inputs)) == as_bytes(*results(*inputs))
 
 
 @pytest.mark.parametrize("limit", [0.0, 6.0, 7.0])

@@ -30,6 +30,11 @@ def restored_from_blocks(x):
     return quantd.dequantize(*quantd.dynamic_block_quant(x, **blocks), **blocks)
 
 
+def mx_product(x):
+    (a, a_scales), (b, b_scales) = quantd.dynamic_mx_quant(x), quantd.dynamic_mx_quant(x[1:])
+    return quantd.quant_matmul(a, b, b_scales, pertoken_scale=a_scales, transpose_x2=True)
+
+
 FUNCTIONS = {
     "amax": quantd.amax,
     "gram": quantd.gram,
@@ -52,6 +57,8 @@ FUNCTIONS = {
     "flat_quant": lambda x: quantd.flat_quant(
         x[:, :16].reshape(-1, 2, 8).half(), eye(2), eye(8), clip_ratio=0.9
     ),
+    "dynamic_mx_quant, down": lambda x: quantd.dynamic_mx_quant(x, axis=0),
+    "quant_matmul": mx_product,
     "quantize": lambda x: quantd.quantize(x, 0.1, dtype=torch.int8),
     "trans_quant_param": quantd.trans_quant_param,
     "npu": lambda x: torch_npu.npu_dynamic_quant(torch_npu.npu_dtype_cast(x, torch.float16)),

@@ -53,6 +53,11 @@ CASES = [
     ("dtype_cast", {"x": X}, {"dtype": "float8_e5m2", "saturate": True}),
     ("dtype_cast", {"x": np.array(2.5)}, {"dtype": "complex64"}),
     ("dtype_cast_backward", {"grad": X}, {"dtype": "float16"}),
+    (
+        "quant_matmul",
+        {"x1": (9 * X).astype(np.int8), "x2": (9 * X).astype(np.int8), "scale": X[:, 0].copy()},
+        {"transpose_x2": True},
+    ),
     ("gram", {"x": X}, {}),
     ("cross", {"x": X, "wanted": 2 * X}, {}),
     ("calibrated_quant", {"x": X, "gram": X.T @ X}, {}),

@@ -47,6 +47,7 @@ absl::StatusOr<std::string> Infer(const Request& request) {
 }
 
 const std::string kFlat = "flat_quant x:bf16:5x6x16 kronecker_p1:bf16:6x6 kronecker_p2:bf16:16x16";
+const std::string kProduct = "quant_matmul x1:int8:2x8 x2:int8:8x4";
 const std::string kSolve = "calibrated_quant x:f32:4x8";
 const std::string kQuantize = "quantize x:f32:4x6x8 dtype=int8";
 
@@ -188,7 +189,12 @@ TEST(Registry, NamesTheArgumentItsValueAndTheFix) {
       {"dynamic_quant x:f32:", "x.shape is [], but its blocks need rank 1 or more"},
       {"dynamic_quant x:f32:2x3 smooth_scales:f32:2",
        "smooth_scales.shape is [2], but x.shape is [2, 3]; give [3]"},
-      {"dynamic_quant x:f32:2x3 group_index:int32:2", "'group_index' is not offered yet"},
+      {"dynamic_quant x:f32:2x3 group_index:int32:2", "which is left out; give it as [2, 3]"},
+      {"dynamic_quant x:f32:2x3 group_index:int32:0", "group_index.shape is [0]"},
+      {"dynamic_quant x:f32:2x3 group_index:int32:4 smooth_scales:f32:3", "give [4, 3]"},
+      {"dynamic_block_quant x:f32:2x3 scale_ceiling=0", "scale_ceiling is 0; give more than 0"},
+      {"dynamic_block_quant x:f32:2x3 scale_ceiling=1 scale_floor=2", "at least scale_floor"},
+      {"dynamic_asymmetric_quant x:f32:2x3 dtype=hifloat8", "set zero_point_dtype to float32"},
       {"dynamic_quant x:f32:2x3 dst_type_max=-1", "dst_type_max is -1"},
       {"dynamic_quant x:f32:2x3 dst_type_max=1e-60", "dst_type_max is '1e-60'"},
       {"dynamic_block_quant x:f32:2x3 global_scale=0", "global_scale is 0; give a positive"},
@@ -197,15 +203,38 @@ TEST(Registry, NamesTheArgumentItsValueAndTheFix) {
       {"dynamic_quant x:f32:2x3 scale_floor=-1", "scale_floor is -1; give 0 or more"},
       {"dynamic_block_quant x:f32:2x3 min_scale=1", "'min_scale' is not offered yet"},
       {"dynamic_block_quant x:f32:2x3 row_block_size=0", "row_block_size is 0; give 1 or more"},
-      {"dynamic_mx_quant x:f32:2x64 axis=0", "'axis' is not offered yet"},
+      {"dynamic_mx_quant x:f32:2x64 axis=2", "use an axis from -2 to 1"},
+      {"dynamic_mx_quant x:f32:2x64 block_size=48",
+       "block_size is 48; for MX blocks give a multiple"},
+      {"dynamic_mx_quant x:f32:2x64 axis=0 row_block_size=32", "tiles need the last axis"},
+      {"dynamic_mx_quant x:f32:64 row_block_size=32", "need rank 2 or more"},
+      {"dynamic_mx_quant x:f32:2x64 dtype=float8_e5m2 round_mode=floor", "for 4-bit codes"},
+      {"dynamic_mx_quant x:f32:2x64 max_low_bound=-1", "max_low_bound is -1"},
+      {"quant_matmul x1:int8:8 x2:int8:8x4", "x1.shape is [8]; give a matrix"},
+      {"quant_matmul x1:int8:2x8 x2:int8:4x8", "transpose_x2 is false; give x2 as [8, N]"},
+      {"quant_matmul x1:int8:3x2x8 x2:int8:2x8x4", "after x1's batch dimensions"},
+      {"quant_matmul x1:uint8:2x8 x2:int8:8x4", "set x1_dtype to their dtype"},
+      {"quant_matmul x1:int8:1x131072 x2:int8:131072x1", "might overflow an int32"},
+      {kProduct + " scale:f32:8", "give one scale, [4] of them, or one for each block"},
+      {kProduct + " scale:f32:3x4", "3 blocks for 8 elements of x2, which leaves their size open"},
+      {kProduct + " scale:f32:2x4 group_k=2", "for blocks of 2 x 1, give [4, 4]"},
+      {kProduct + " scale:f32:4 group_k=2", "no scales are for blocks"},
+      {kProduct + " scale:int64:2x4", "packed scales cannot be for blocks"},
+      {kProduct + " scale:uint8:1x4x2", "set scale_dtype to float8_e8m0"},
+      {kProduct + " scale:float8_e8m0:4x1x2", "give [1, 4, 2]"},
+      {kProduct + " scale:f32:4 dtype=int32", "leave out the scales"},
+      {kProduct + " bias:f32:2", "bias.shape is [2]; give [4]"},
+      {kProduct + " scale:int64:4 bias:f32:4", "give int32"},
+      {kProduct + " scale:f32:2x4 bias:int32:4", "give floats"},
+      {kProduct + " offset:f32:4", "offset is the zero point of an int8 result"},
+      {kProduct + " scale:int64:4 offset:f32:4 dtype=int8", "packed scales hold their own"},
       {"dequantize x:int8:3x3 scales:f32:3", "could be for rows or for columns; set axis"},
       {"dequantize x:int8:3x4 scales:f32:4", "say how the scales apply with axis"},
       {"dequantize x:int8:3x4 scales:f32:3x1 col_block_size=2",
        "for blocks of that size, give [3, 2]"},
       {"dequantize x:int8:3x64 scales:uint8:3x1x2", "set scales_dtype to float8_e8m0"},
       {"dequantize x:int8:3x64 scales:float8_e8m0:3x2", "for MX blocks, give [3, 1, 2]"},
-      {"dequantize x:int8:3x64 scales:float8_e8m0:3x1x2 axis=0",
-       "axis is 0, but MX blocks along another axis"},
+      {"dequantize x:int8:3x64 scales:float8_e8m0:3x1x2 axis=0", "for MX blocks, give [1, 64, 2]"},
       {"dequantize x:int8:3x64 scales:float8_e8m0:3x1x2 col_block_size=16", "col_block_size is 16"},
       {"gram x:f32:8", "x.shape is [8]; give [tokens, columns]"},
       {"gram x:f32:2x8 total:f32:8x2", "total.shape is [8, 2], but the product's is [8, 8]"},
@@ -272,6 +301,7 @@ absl::Status RunWith(const std::string& text, const std::string& name,
 TEST(Residents, AreCheckedByValue) {
   const std::string quantize = "quantize x:f32:1x2 scales:f16:2 zero_points:f32:2 dtype=int8";
   const std::string groups = kFlat + " group_list:int64:2";
+  const std::string rows = "dynamic_quant x:f32:5x2 smooth_scales:f32:2x2 group_index:int32:2";
   const struct {
     std::string request;
     std::string input;
@@ -282,6 +312,12 @@ TEST(Residents, AreCheckedByValue) {
       {quantize, "zero_points", {-INFINITY, 0}, "zero_points[0] is -inf"},
       {"quantize x:f32:0 scales:f32:1 dtype=int8", "scales", {INFINITY}, "scales[0] is inf"},
       {"trans_quant_param scale:f32:1 offset:f32:1", "offset", {NAN}, "offset[0] is nan"},
+      {rows,
+       "group_index",
+       {6, 5},
+       "group_index[1] is 5; give the row after each group, so at least 6"},
+      {rows, "group_index", {-1, 5}, "group_index[0] is -1"},
+      {rows, "group_index", {2, 4}, "group_index ends in 4, but x has 5 rows"},
       {groups, "group_list", {3, 2}, "group_list[1] is 2 after 3, but running totals cannot fall"},
       {groups, "group_list", {-1, 2}, "group_list[0] is -1"},
       {groups, "group_list", {1, 6}, "group_list[1] is 6, which takes the total past x's 5 tokens"},

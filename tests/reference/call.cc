@@ -1,11 +1,13 @@
 #include "tests/reference/call.h"
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
 #include "tensor/parse_dtype.h"
+#include "tests/reference/quant_matmul.h"
 #include "tests/reference/tensors.h"
 
 namespace quantd::reference {
@@ -84,7 +86,37 @@ DynamicOptions DynamicOptionsOf(const OpCall& call) {
           .dst_type_max = FloatOr(call, "dst_type_max", 0),
           .scale_dtype = DTypeOr(call, "scale_dtype", DType::kFloat32),
           .scale_floor = FloatOr(call, "scale_floor", 0),
-          .global_scale = FloatOr(call, "global_scale", 1)};
+          .global_scale = FloatOr(call, "global_scale", 1),
+          .scale_ceiling = FloatOr(call, "scale_ceiling", INFINITY),
+          .group_index = OptionalInput(call, "group_index"),
+          .zero_point_dtype = DTypeOr(call, "zero_point_dtype", DType::kInt8)};
+}
+
+MxBlock MxBlockOf(const OpCall& call, const char* size) {
+  return {Find<int64_t>(call, "axis").value_or(-1), Find<int64_t>(call, size).value_or(32),
+          Find<int64_t>(call, "row_block_size").value_or(1)};
+}
+
+MxOptions MxOptionsOf(const OpCall& call) {
+  static const std::map<std::string, RoundMode> modes = {
+      {"rint", RoundMode::kNearest}, {"round", RoundMode::kTiesAway}, {"floor", RoundMode::kFloor}};
+  return {MxBlockOf(call, "block_size"),
+          modes.at(Find<std::string>(call, "round_mode").value_or("rint")),
+          FloatOr(call, "max_low_bound", 0)};
+}
+
+MatmulArguments MatmulArgumentsOf(const OpCall& call) {
+  return {.x1 = MainInput(call),
+          .x2 = ReadAs(call, "x2", "x2_dtype"),
+          .scale = OptionalInput(call, "scale"),
+          .offset = OptionalInput(call, "offset"),
+          .pertoken_scale = OptionalInput(call, "pertoken_scale"),
+          .bias = OptionalInput(call, "bias"),
+          .dtype = DTypeOr(call, "dtype", DType::kFloat32),
+          .transpose_x2 = Find<bool>(call, "transpose_x2").value_or(false),
+          .group_m = Find<int64_t>(call, "group_m").value_or(0),
+          .group_n = Find<int64_t>(call, "group_n").value_or(0),
+          .group_k = Find<int64_t>(call, "group_k").value_or(0)};
 }
 
 Tensors Named(const Tensor& y) { return {{"y", y}}; }
@@ -95,12 +127,14 @@ Tensors Named(const Quantized& result) { return {{"y", result.y}, {"scale", resu
 Tensor MainInput(const OpCall& call) {
   if (call.op == "trans_quant_param") return call.inputs.at("scale");
   if (call.op == "dtype_cast_backward") return ReadAs(call, "grad", "grad_dtype");
+  if (call.op == "quant_matmul") return ReadAs(call, "x1", "x1_dtype");
   return ReadAs(call, "x", "input_dtype");
 }
 
 Tensors Run(const OpCall& call, const Deviation& deviation) {
   const Tensor x = MainInput(call);
   if (call.op == "amax") return Named(WholeAmax(x));
+  if (call.op == "quant_matmul") return Named(QuantMatmul(MatmulArgumentsOf(call)));
   if (call.op == "quantize") {
     return Named(Quantize(x, call.inputs.at("scales"), OptionalInput(call, "zero_points"),
                           QuantizeOptionsOf(call), deviation));
@@ -136,7 +170,7 @@ Tensors Run(const OpCall& call, const Deviation& deviation) {
   }
   if (call.op == "dynamic_mx_quant") {
     return Named(DynamicMxQuant(x, DTypeOr(call, "dtype", DType::kFloat4E2M1),
-                                FloatOr(call, "dst_type_max", 0)));
+                                FloatOr(call, "dst_type_max", 0), MxOptionsOf(call)));
   }
   if (call.op == "dequantize") {
     return Named(Dequantize(x, ReadAs(call, "scales", "scales_dtype"),
@@ -144,7 +178,8 @@ Tensors Run(const OpCall& call, const Deviation& deviation) {
                             {.dtype = DTypeOr(call, "dtype", DType::kFloat32),
                              .axis = Find<int64_t>(call, "axis"),
                              .block = BlockSizeOf(call),
-                             .global_scale = FloatOr(call, "global_scale", 1)}));
+                             .global_scale = FloatOr(call, "global_scale", 1),
+                             .mx = MxBlockOf(call, "col_block_size")}));
   }
   throw std::invalid_argument("the reference has no operator " + call.op);
 }

@@ -197,7 +197,14 @@ std::vector<Real> Magnitudes(DType dtype) {
 Code Encode(DType dtype, Real value, RoundMode mode) {
   if (std::isnan(value)) return 0;
   if (IsInteger(dtype)) return Wrap(dtype, RoundToWhole(Clamp(dtype, value), mode));
-  return RoundToFloat(dtype, Clamp(dtype, value));
+  value = Clamp(dtype, value);
+  if (mode == RoundMode::kNearest) return RoundToFloat(dtype, value);
+  const std::vector<Real> magnitudes = Magnitudes(dtype);
+  const Real inner = *(std::ranges::upper_bound(magnitudes, std::abs(value)) - 1);
+  const Real outer = *std::ranges::lower_bound(magnitudes, std::abs(value));
+  const bool outwards =
+      mode == RoundMode::kFloor ? value < 0 : 2 * std::abs(value) >= inner + outer;
+  return RoundToFloat(dtype, std::copysign(outwards ? outer : inner, value));
 }
 
 Code CastValue(Real value, DType to, bool saturate) {

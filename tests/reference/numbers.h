@@ -17,7 +17,7 @@ using Code = uint64_t;
 using Real = long double;
 static_assert(std::numeric_limits<Real>::digits >= 64);
 
-enum class RoundMode : uint8_t { kNearest, kFloor, kCeil, kTrunc };
+enum class RoundMode : uint8_t { kNearest, kFloor, kCeil, kTrunc, kTiesAway };
 
 // The value of a code. For complex64, its real part.
 Real Decode(DType dtype, Code code);
@@ -28,8 +28,8 @@ Real Largest(DType dtype);
 // The finite values from 0 up of a signed float dtype of at most 16 bits, in order.
 std::vector<Real> Magnitudes(DType dtype);
 
-// The operators' encode(): rounds once, saturates, and gives code 0 for NaN. Only integer dtypes
-// look at `mode`.
+// The operators' encode(): rounds once, saturates, and gives code 0 for NaN. The integers take
+// the first four modes, and the 4-bit floats also kFloor and kTiesAway.
 Code Encode(DType dtype, Real value, RoundMode mode = RoundMode::kNearest);
 
 // What dtype_cast makes of a float with this value. `to` is any dtype but float8_e8m0.

@@ -48,11 +48,24 @@ Grouping ByBlock(Shape shape, BlockSize block) {
           }};
 }
 
-Grouping ByMxBlock(Shape shape) {
-  const int64_t columns = shape.back();
-  const int64_t pairs = shape.back() = CeilDiv(columns, 64);
-  shape.push_back(2);
-  return {shape, [=](int64_t i) { return i / columns * pairs * 2 + i % columns / 32; }};
+Grouping ByMxBlock(const Shape& shape, MxBlock block) {
+  const int64_t rank = std::ssize(shape);
+  const int64_t axis = (block.axis + rank) % rank;
+  Shape divisors(rank, 1);
+  divisors[axis] = 2 * block.size;
+  if (block.rows > 1) divisors[rank - 2] = block.rows;
+  Shape pairs = shape;
+  for (int64_t d = 0; d < rank; ++d) pairs[d] = CeilDiv(shape[d], divisors[d]);
+  Shape scale_shape = pairs;
+  scale_shape.push_back(2);
+  return {scale_shape, [=](int64_t i) {
+            int64_t scale = 0;
+            for (int64_t d = rank - 1, stride = 2; d >= 0; i /= shape[d], stride *= pairs[d--]) {
+              scale += i % shape[d] / divisors[d] * stride;
+              if (d == axis) scale += i % shape[d] / block.size % 2;
+            }
+            return scale;
+          }};
 }
 
 std::vector<float> AmaxOfGroups(const std::vector<float>& values, const Grouping& grouping) {
@@ -93,6 +106,7 @@ Code PackScale(float scale, int64_t round_mode) {
 }
 
 Code PackOffset(float offset) {
+  if (std::isnan(offset)) return 0;
   const auto whole = static_cast<int>(std::clamp(std::rint(offset), -256.0F, 255.0F));
   return static_cast<Code>(whole < 0 ? whole + 512 : whole) << 37;
 }
@@ -152,7 +166,7 @@ Code DynamicScale(float amax, const DynamicOptions& options, const Deviation& de
       options.dst_type_max != 0 ? options.dst_type_max : static_cast<float>(Largest(options.dtype));
   const float scale = std::max(Divide(amax, limit, deviation.scale_ulps) * options.global_scale,
                                options.scale_floor);
-  const Code code = Encode(options.scale_dtype, scale);
+  const Code code = Encode(options.scale_dtype, std::min(scale, options.scale_ceiling));
   // Code 1 is the smallest positive value.
   return code == 0 && amax != 0 ? 1 : code;
 }
@@ -185,7 +199,7 @@ int MxScale(float amax, DType dtype, double dst_type_max) {
 
 Grouping DequantizeGrouping(const Shape& shape, const TensorSpec& scales,
                             const DequantizeOptions& options) {
-  if (scales.dtype == DType::kFloat8E8M0) return ByMxBlock(shape);
+  if (scales.dtype == DType::kFloat8E8M0) return ByMxBlock(shape, options.mx);
   if (scales.num_elements() == 1) return Whole();
   if (options.axis) return AlongAxis(shape, *options.axis);
   return options.block ? ByBlock(shape, *options.block) : ByRow(shape);
@@ -270,7 +284,14 @@ Quantized DynamicQuant(const Tensor& x, const std::optional<Tensor>& smooth_scal
   std::vector<float> values = FloatsOf(x);
   if (smooth_scales) {
     const std::vector<float> factors = FloatsOf(*smooth_scales);
-    for (size_t i = 0; i < values.size(); ++i) values[i] *= factors[i % factors.size()];
+    const std::vector<Code> ends =
+        options.group_index ? CodesOf(*options.group_index) : std::vector<Code>();
+    const size_t columns = x.spec.shape.back();
+    for (size_t i = 0; i < values.size(); ++i) {
+      const size_t group =
+          std::ranges::count_if(ends, [&](Code end) { return end <= i / columns; });
+      values[i] *= factors[group * columns + i % columns];
+    }
   }
   return QuantizeGroups(x.spec.shape, values, ByRow(x.spec.shape), options, deviation);
 }
@@ -285,29 +306,37 @@ WithZeroPoints DynamicAsymmetricQuant(const Tensor& x, BlockSize block,
                                       const DynamicOptions& options) {
   const Grouping blocks = ByBlock(x.spec.shape, block);
   const std::vector<float> values = FloatsOf(x);
-  std::vector<float> above = values;
-  std::vector<float> below = values;
-  for (float& value : above) value = value < 0 ? 0 : value;
-  for (float& value : below) value = value > 0 ? 0 : value;
-  above = AmaxOfGroups(above, blocks);
-  below = AmaxOfGroups(below, blocks);
+  const bool is_whole = options.zero_point_dtype == DType::kInt8;
+  std::vector<float> lows(NumElements(blocks.scale_shape), is_whole ? 0 : INFINITY);
+  std::vector<float> highs(lows.size(), is_whole ? 0 : -INFINITY);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t j = blocks.scale_of(i);
+    if (std::isnan(values[i]) || values[i] < lows[j]) lows[j] = values[i];
+    if (std::isnan(values[i]) || values[i] > highs[j]) highs[j] = values[i];
+  }
 
-  const auto highest = static_cast<float>(Largest(options.dtype));
-  const float lowest = -highest - 1;
+  const float most =
+      options.dst_type_max != 0 ? options.dst_type_max : static_cast<float>(Largest(options.dtype));
+  const float least = IsInteger(options.dtype) ? -most - 1 : -most;
   DynamicOptions by_width = options;
-  by_width.dst_type_max = highest - lowest;
+  by_width.dst_type_max = most - least;
   std::vector<Code> scale_codes;
-  for (size_t i = 0; i < above.size(); ++i) {
-    float width = above[i] + below[i];
-    if (std::isfinite(above[i]) && std::isfinite(below[i])) width = std::min(width, FLT_MAX);
-    scale_codes.push_back(DynamicScale(width, by_width, {}));
+  for (size_t i = 0; i < lows.size(); ++i) {
+    float width = std::min(highs[i] - lows[i], FLT_MAX);
+    if (std::isinf(lows[i]) || std::isinf(highs[i])) width = INFINITY;
+    if (width == 0 && options.scale_floor == 0) width = std::abs(highs[i]);
+    scale_codes.push_back(DynamicScale(std::abs(width), by_width, {}));
   }
   const Tensor scale = FromCodes({options.scale_dtype, blocks.scale_shape}, scale_codes);
   const std::vector<float> scales = FloatsOf(scale);
   std::vector<float> zeros;
   for (size_t i = 0; i < scales.size(); ++i) {
-    const Code code = Encode(options.dtype, lowest + below[i] / scales[i]);
-    zeros.push_back(static_cast<float>(Decode(options.dtype, code)));
+    if (is_whole) {
+      const Code code = Encode(options.dtype, least - lows[i] / scales[i]);
+      zeros.push_back(static_cast<float>(Decode(options.dtype, code)));
+    } else {
+      zeros.push_back(scales[i] != 0 && std::isfinite(scales[i]) ? most - highs[i] / scales[i] : 0);
+    }
   }
   std::vector<Code> codes;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
@@ -315,20 +344,23 @@ WithZeroPoints DynamicAsymmetricQuant(const Tensor& x, BlockSize block,
     codes.push_back(Encode(options.dtype, values[i] / scales[j] + zeros[j]));
   }
   return {FromCodes({options.dtype, x.spec.shape}, codes), scale,
-          FromFloats({DType::kInt8, blocks.scale_shape}, zeros)};
+          FromFloats({options.zero_point_dtype, blocks.scale_shape}, zeros)};
 }
 
-Quantized DynamicMxQuant(const Tensor& x, DType dtype, float dst_type_max) {
-  const Grouping blocks = ByMxBlock(x.spec.shape);
+Quantized DynamicMxQuant(const Tensor& x, DType dtype, float dst_type_max,
+                         const MxOptions& options) {
+  const Grouping blocks = ByMxBlock(x.spec.shape, options.block);
   const std::vector<float> values = FloatsOf(x);
   std::vector<Code> scales;
   for (const float amax : AmaxOfGroups(values, blocks)) {
-    scales.push_back(MxScale(amax, dtype, dst_type_max));
+    scales.push_back(
+        MxScale(amax > 0 ? std::max(amax, options.max_low_bound) : amax, dtype, dst_type_max));
   }
   std::vector<Code> codes(values.size());
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     const auto scale = static_cast<int>(scales[blocks.scale_of(i)]);
-    codes[i] = scale == 0xFF ? 0 : Encode(dtype, std::ldexp(values[i], 127 - scale));
+    codes[i] =
+        scale == 0xFF ? 0 : Encode(dtype, std::ldexp(values[i], 127 - scale), options.round_mode);
   }
   return {FromCodes({dtype, x.spec.shape}, codes),
           FromCodes({DType::kFloat8E8M0, blocks.scale_shape}, scales)};

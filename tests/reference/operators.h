@@ -2,6 +2,7 @@
 // nothing: the arguments must be ones that the service accepts.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -61,6 +62,9 @@ struct DynamicOptions {
   DType scale_dtype = DType::kFloat32;
   float scale_floor = 0;
   float global_scale = 1;
+  float scale_ceiling = INFINITY;
+  std::optional<Tensor> group_index;
+  DType zero_point_dtype = DType::kInt8;
 };
 Quantized DynamicQuant(const Tensor& x, const std::optional<Tensor>& smooth_scales,
                        const DynamicOptions& options = {}, const Deviation& deviation = {});
@@ -80,13 +84,25 @@ struct WithZeroPoints {
 WithZeroPoints DynamicAsymmetricQuant(const Tensor& x, BlockSize block,
                                       const DynamicOptions& options);
 
-Quantized DynamicMxQuant(const Tensor& x, DType dtype = DType::kFloat4E2M1, float dst_type_max = 0);
+struct MxBlock {
+  int64_t axis = -1;
+  int64_t size = 32;
+  int64_t rows = 1;
+};
+struct MxOptions {
+  MxBlock block;
+  RoundMode round_mode = RoundMode::kNearest;
+  float max_low_bound = 0;
+};
+Quantized DynamicMxQuant(const Tensor& x, DType dtype = DType::kFloat4E2M1, float dst_type_max = 0,
+                         const MxOptions& options = {});
 
 struct DequantizeOptions {
   DType dtype = DType::kFloat32;
   std::optional<int64_t> axis;
   std::optional<BlockSize> block;
   float global_scale = 1;
+  MxBlock mx;
 };
 Tensor Dequantize(const Tensor& x, const Tensor& scales, const std::optional<Tensor>& zero_points,
                   const DequantizeOptions& options = {});

@@ -55,7 +55,7 @@ TEST(SelfTest, PassesARightDeviceOnEveryKindThatARequestCanHave) {
   ScriptedDevice device("npu:0");
   const absl::StatusOr<Findings> findings = AdmissionSelfTest(device);
   EXPECT_EQ(Failed(findings), Kinds());
-  EXPECT_EQ(Failed(CalibrationSelfTest(device)), Kinds());
+  EXPECT_EQ(Failed(LibrarySelfTest(device)), Kinds());
   const Registry registry = Registry::Builtin();
   for (const Calls& calls :
        {RandomCalls(1), RandomCalls(2), CastEveryPair(), QuantizeNz(), DequantizeScaleLayouts()}) {
@@ -76,7 +76,7 @@ TEST(SelfTest, CatchesAFewWrongBytesInAnyKindOfLaunch) {
       for (int64_t i = y.size() - 1, spoiled = 0; spoiled < 4; i -= 8, ++spoiled)
         y.data()[i] ^= 0x44;
     };
-    for (const auto test : {AdmissionSelfTest, CalibrationSelfTest}) {
+    for (const auto test : {AdmissionSelfTest, LibrarySelfTest}) {
       const absl::StatusOr<Findings> findings = test(device);
       for (const auto& [kind, finding] : findings.value())
         EXPECT_EQ(finding.verdict.code(), kDataLoss) << kind;
@@ -132,7 +132,7 @@ TEST(SelfTest, TestsCalibrationWhenThatIsFirstAskedFor) {
   };
   Engine engine(std::move(devices), {.pool = {.examiner = AdmissionSelfTest,
                                               .probe_delay = std::chrono::hours(1),
-                                              .long_work_examiner = CalibrationSelfTest}});
+                                              .library_examiner = LibrarySelfTest}});
   EXPECT_EQ(calibrations, 0);
   const auto gram = [&](DType dtype, const std::string& pin) {
     return RunOp(engine, {"gram", {{"x", Repeat({dtype, {2, 2}}, {1})}}}, {}, pin);
@@ -163,7 +163,7 @@ TEST(SelfTest, JudgesACalibrationByItsLoss) {
     ScriptedDevice device("npu:0");
     ClaimOnly(device, {kind});
     Distort(device, change);
-    return CalibrationSelfTest(device)->at(kind).verdict;
+    return LibrarySelfTest(device)->at(kind).verdict;
   };
   EXPECT_TRUE(IsOk(test([](CalibratedQuantize& c) { c.damping *= 1.1F; })));
   // So much damping leaves no feedback, and no correction.

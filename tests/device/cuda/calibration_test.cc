@@ -59,7 +59,7 @@ class Calibration : public testing::Test {
 };
 
 TEST_F(Calibration, PassesTheSelfTestThatAdmitsIt) {
-  const Findings findings = CalibrationSelfTest(*gpu_).value();
+  const Findings findings = LibrarySelfTest(*gpu_).value();
   EXPECT_EQ(findings.size(), 10);
   for (const auto& [kind, finding] : findings) EXPECT_TRUE(IsOk(finding.verdict)) << kind;
 }

@@ -35,7 +35,7 @@ def check_carriers(op: str, inputs: Mapping[str, Array], attributes: Mapping[str
 
 def literal_dtype(name: str) -> str:
     """What a Python number or list becomes, as the input of this name."""
-    return "int64" if name == "group_list" else "float32"
+    return "int64" if name in ("group_list", "group_index") else "float32"
 
 
 def wire_of(name: str, value: Array) -> Wire:

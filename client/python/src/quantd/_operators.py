@@ -18,6 +18,7 @@ __all__ = [
     "dynamic_quant",
     "flat_quant",
     "gram",
+    "quant_matmul",
     "quantize",
     "run",
     "trans_quant_param",
@@ -36,6 +37,7 @@ OUTPUT_COUNTS = {
     "flat_quant": 2,
     "gram": 1,
     "cross": 1,
+    "quant_matmul": 1,
     "quantize": 1,
     "trans_quant_param": 1,
 }
@@ -173,7 +175,8 @@ class Operators:
                 bfloat16, float8_e8m0, float8_e4m3fn, uint8.
             axis: the axis that scales runs along.
             row_block_size: the rows in a block; 1 if only col_block_size is given.
-            col_block_size: the columns in a block; 128 if only row_block_size is given.
+            col_block_size: the columns in a block; 128 if only row_block_size is given, and for MX
+                32.
             global_scale: what the scales of blocks are first divided by. By default 1.0.
 
         Returns:
@@ -243,6 +246,7 @@ class Operators:
         col_block_size: int | None = None,
         dst_type_max: float | None = None,
         global_scale: float | None = None,
+        scale_ceiling: float | None = None,
     ) -> Quantized:
         """Quantizes each block of the last two dimensions by its own largest magnitude.
 
@@ -259,6 +263,7 @@ class Operators:
                 value. By default 0.0.
             global_scale: a factor on every stored scale, to suit a narrow scale_dtype as in NVFP4.
                 By default 1.0.
+            scale_ceiling: the most that a scale may be; larger values saturate.
 
         Returns:
             y: the codes, in x's shape.
@@ -275,6 +280,7 @@ class Operators:
                 col_block_size=col_block_size,
                 dst_type_max=dst_type_max,
                 global_scale=global_scale,
+                scale_ceiling=scale_ceiling,
             )
         )
 
@@ -287,22 +293,29 @@ class Operators:
         scale_floor: float | None = None,
         row_block_size: int | None = None,
         col_block_size: int | None = None,
+        dst_type_max: float | None = None,
+        zero_point_dtype: DType = None,
     ) -> tuple[Array, ...]:
         """Quantizes each block of the last two dimensions by its range, with a zero point.
 
         Args:
             x: the tensor to quantize.
-            dtype: y's dtype. One of int8, int4, int4x8. By default int8.
+            dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
+                default int8.
             scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
                 float16, bfloat16. By default float32.
             scale_floor: the least that a scale may be. By default 0.0.
             row_block_size: the rows in a block. By default 1.
             col_block_size: the columns in a block. By default 128.
+            dst_type_max: for a float dtype, the range goes to plus and minus this; 0 means its
+                largest value. By default 0.0.
+            zero_point_dtype: float32 fits the codes to the range exactly, as torch_npu does. One of
+                int8, float32. By default int8.
 
         Returns:
             y: the codes, in x's shape.
             scale: one for each block.
-            zero_point: the code that stands for 0 in each block, as int8.
+            zero_point: the code that stands for 0 in each block.
         """
         return tuple(
             self.run(
@@ -313,32 +326,62 @@ class Operators:
                 scale_floor=scale_floor,
                 row_block_size=row_block_size,
                 col_block_size=col_block_size,
+                dst_type_max=dst_type_max,
+                zero_point_dtype=zero_point_dtype,
             )
         )
 
     def dynamic_mx_quant(
-        self, x: Array, *, dtype: DType = None, dst_type_max: float | None = None
+        self,
+        x: Array,
+        *,
+        dtype: DType = None,
+        dst_type_max: float | None = None,
+        axis: int | None = None,
+        block_size: int | None = None,
+        row_block_size: int | None = None,
+        round_mode: str | None = None,
+        max_low_bound: float | None = None,
     ) -> Quantized:
-        """Quantizes blocks of 32 along the last dimension by powers of two (OCP Microscaling).
+        """Quantizes blocks of 32 along one axis by powers of two (OCP Microscaling).
 
         Args:
             x: the tensor to quantize.
             dtype: y's dtype. One of float4_e2m1, float4_e1m2, float8_e4m3fn, float8_e5m2. By
                 default float4_e2m1.
             dst_type_max: the bound of a scaled block; 0 selects the OCP rule. By default 0.0.
+            axis: the axis that blocks run along. By default -1.
+            block_size: the length of a block: a multiple of 32, up to 1024. By default 32.
+            row_block_size: how many rows share each block's scale, along the last axis. By default
+                1.
+            round_mode: for 4-bit codes, round breaks ties away from zero, where rint goes to even.
+                One of rint, round, floor. By default rint.
+            max_low_bound: the least that the amax of a block other than zeros counts as. By default
+                0.0.
 
         Returns:
             y: the codes, in x's shape.
-            scale: float8_e8m0 [..., ceil(N/64), 2].
+            scale: float8_e8m0, in pairs: [..., ceil(N/64), 2] by default.
         """
         return Quantized(
-            *self.run("dynamic_mx_quant", {"x": x}, dtype=dtype, dst_type_max=dst_type_max)
+            *self.run(
+                "dynamic_mx_quant",
+                {"x": x},
+                dtype=dtype,
+                dst_type_max=dst_type_max,
+                axis=axis,
+                block_size=block_size,
+                row_block_size=row_block_size,
+                round_mode=round_mode,
+                max_low_bound=max_low_bound,
+            )
         )
 
     def dynamic_quant(
         self,
         x: Array,
         smooth_scales: Array = None,
+        group_index: Array = None,
         *,
         dtype: DType = None,
         scale_dtype: DType = None,
@@ -350,6 +393,7 @@ class Operators:
         Args:
             x: the tensor to quantize.
             smooth_scales: a factor for each column, applied first.
+            group_index: the row after each group of rows; smooth_scales then has a row for each.
             dtype: y's dtype. One of int8, int4, int4x8, hifloat8, float8_e4m3fn, float8_e5m2. By
                 default int8.
             scale_dtype: scale's dtype; x is divided by the scale as rounded to it. One of float32,
@@ -365,7 +409,7 @@ class Operators:
         return Quantized(
             *self.run(
                 "dynamic_quant",
-                {"x": x, "smooth_scales": smooth_scales},
+                {"x": x, "smooth_scales": smooth_scales, "group_index": group_index},
                 dtype=dtype,
                 scale_dtype=scale_dtype,
                 scale_floor=scale_floor,
@@ -445,6 +489,72 @@ class Operators:
         """
         return self.run("cross", {"x": x, "wanted": wanted, "total": total})[0]
 
+    def quant_matmul(
+        self,
+        x1: Array,
+        x2: Array,
+        scale: Array = None,
+        offset: Array = None,
+        pertoken_scale: Array = None,
+        bias: Array = None,
+        *,
+        dtype: DType = None,
+        transpose_x2: bool | None = None,
+        group_m: int | None = None,
+        group_n: int | None = None,
+        group_k: int | None = None,
+        x1_dtype: DType = None,
+        x2_dtype: DType = None,
+        scale_dtype: DType = None,
+        pertoken_scale_dtype: DType = None,
+    ) -> Array:
+        """Multiplies quantized matrices: y = x1 @ x2 * scale * pertoken_scale + bias.
+
+        Args:
+            x1: the activations' codes, [..., M, K].
+            x2: the weight's codes, [K, N] or one such matrix for each batch.
+            scale: x2's: one, [N], those of blocks, or trans_quant_param's words.
+            offset: the zero point of an int8 result: one, or [N].
+            pertoken_scale: x1's: one, one for each row, or those of blocks.
+            bias: [N]; an int32 one is added before the scales.
+            dtype: y's dtype; int32 gives the plain sums. One of float32, float16, bfloat16, int8,
+                int32, float8_e4m3fn, hifloat8. By default float32.
+            transpose_x2: x2 is [N, K], as a checkpoint has it, and so are its blocks' scales. By
+                default False.
+            group_m: the rows of x1 in a block; 0 takes it from the shapes. By default 0.
+            group_n: the columns of y in a block of x2; likewise. By default 0.
+            group_k: a block's length along K; likewise, and for MX 32. By default 0.
+            x1_dtype: what x1's uint8 bytes or int32 words really hold. One of int8, int4, int4x8,
+                hifloat8, float8_e4m3fn, float8_e5m2, float4_e2m1, float4_e1m2.
+            x2_dtype: what x2's hold. One of int8, int4, int4x8, hifloat8, float8_e4m3fn,
+                float8_e5m2, float4_e2m1, float4_e1m2.
+            scale_dtype: float8_e8m0 reads uint8 as MX scales. One of float8_e8m0.
+            pertoken_scale_dtype: likewise. One of float8_e8m0.
+
+        Returns:
+            y: [..., M, N].
+        """
+        return self.run(
+            "quant_matmul",
+            {
+                "x1": x1,
+                "x2": x2,
+                "scale": scale,
+                "offset": offset,
+                "pertoken_scale": pertoken_scale,
+                "bias": bias,
+            },
+            dtype=dtype,
+            transpose_x2=transpose_x2,
+            group_m=group_m,
+            group_n=group_n,
+            group_k=group_k,
+            x1_dtype=x1_dtype,
+            x2_dtype=x2_dtype,
+            scale_dtype=scale_dtype,
+            pertoken_scale_dtype=pertoken_scale_dtype,
+        )[0]
+
     def quantize(
         self,
         x: Array,
@@ -457,6 +567,7 @@ class Operators:
         sqrt_mode: bool | None = None,
         round_mode: str | None = None,
         format: str | None = None,
+        check_finite: bool | None = None,
     ) -> Array:
         """Quantizes with given scales: y = encode(x / scales + zero_points).
 
@@ -473,6 +584,7 @@ class Operators:
                 floor, ceil, trunc. By default round.
             format: nz reads and writes Ascend's FRACTAL_NZ tiles, for 4-bit output. One of nd, nz.
                 By default nd.
+            check_finite: refuse a NaN or an infinity among the scales and offsets. By default True.
 
         Returns:
             y: the codes, in x's shape.
@@ -486,10 +598,16 @@ class Operators:
             sqrt_mode=sqrt_mode,
             round_mode=round_mode,
             format=format,
+            check_finite=check_finite,
         )[0]
 
     def trans_quant_param(
-        self, scale: Array, offset: Array = None, *, round_mode: int | None = None
+        self,
+        scale: Array,
+        offset: Array = None,
+        *,
+        round_mode: int | None = None,
+        check_finite: bool | None = None,
     ) -> Array:
         """Packs scales and offsets into the 64-bit words that Ascend's matrix unit reads.
 
@@ -497,12 +615,16 @@ class Operators:
             scale: the scales: [1], [n] or [g, n].
             offset: one offset, or one for each scale.
             round_mode: 0 truncates a scale to 19 bits; 1 rounds it to nearest even. By default 0.
+            check_finite: refuse a NaN or an infinity among the scales and offsets. By default True.
 
         Returns:
             y: the packed words.
         """
         return self.run(
-            "trans_quant_param", {"scale": scale, "offset": offset}, round_mode=round_mode
+            "trans_quant_param",
+            {"scale": scale, "offset": offset},
+            round_mode=round_mode,
+            check_finite=check_finite,
         )[0]
 
 
@@ -519,6 +641,7 @@ dynamic_mx_quant = _here.dynamic_mx_quant
 dynamic_quant = _here.dynamic_quant
 flat_quant = _here.flat_quant
 gram = _here.gram
+quant_matmul = _here.quant_matmul
 quantize = _here.quantize
 run = _here.run
 trans_quant_param = _here.trans_quant_param

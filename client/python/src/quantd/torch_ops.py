@@ -54,11 +54,16 @@ def _outputs(op: str, inputs: Mapping[str, Tensor], attributes: Mapping[str, obj
         return _in_process.torch_outputs(op, specs, attributes)
 
     shapes = [x.shape for x in inputs.values()]
-    if op != "dequantize":
+    if op not in ("dequantize", "quant_matmul"):
         return symbolic_outputs(plan, shapes)
-    # Block scales follow x's sizes in a way that no trial finds. The result is shaped as a cast's.
+    # Block scales follow their codes' sizes in a way that no trial finds.
     check_carriers(op, inputs, attributes)
-    ((dtype, _),) = plan(present_shapes(shapes))
+    present = present_shapes(shapes)
+    ((dtype, shape),) = plan(present)
+    if op == "quant_matmul":
+        axis = -2 if attributes.get("transpose_x2") else -1
+        packing = shape[-1] // max(present[1][axis], 1)
+        return [(dtype, [*shapes[0][:-1], shapes[1][axis] * packing])]
     as_cast = {"dtype": dtype, "input_dtype": attributes.get("input_dtype")}
     return _outputs("dtype_cast", {"x": inputs["x"]}, as_cast)
 
