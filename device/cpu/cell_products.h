@@ -7,12 +7,15 @@
 
 #include <cstdint>
 
-#include "tensor/dtype.h"
+#include "tensor/formats.h"
 
 namespace quantd::cpu {
 
 // A row of cells is padded with zeros to a multiple of this.
 inline constexpr int64_t kCellMultiple = 32;
+
+// So many rows of a are multiplied at once. Two sums for each leave four of sixteen registers.
+inline constexpr int64_t kMostRows = 6;
 
 // Memory to fetch during a product, for the next one.
 struct Upcoming {
@@ -22,7 +25,7 @@ struct Upcoming {
   int64_t stride = 0;
 };
 
-// c += a @ b. Each stride is in cells.
+// c += a @ b. Each stride is in bytes.
 struct CellProduct {
   const uint8_t* a = nullptr;
   int64_t a_stride = 0;
@@ -34,6 +37,9 @@ struct CellProduct {
   int64_t depth = 0;
   int64_t columns = 0;
   Upcoming upcoming;
+  // For dots of float codes: cell k in row i of b is multiplied by scales[i][k >> scale_shift].
+  const float* const* scales = nullptr;
+  int scale_shift = 0;
 };
 
 struct CellLoops {
@@ -42,8 +48,12 @@ struct CellLoops {
   // b is [depth, columns], with padded columns.
   void (*panels)(const CellProduct& product);
 };
-CellLoops FloatLoops();
-CellLoops IntegerLoops();
+using DirectFormats = FormatList<Int8, Int4, Float8E4M3, Float8E5M2, Float4E2M1>;
+
+// b is float32 or int16 cells, or else those codes, which are decoded as they are read. Integer
+// codes make integer cells. Codes have no padding, so they must fill it, and `a` then has at most
+// kMostRows.
+CellLoops LoopsFor(DType b);
 
 // These make the cells of `count` int8 or int4 codes.
 struct Widening {

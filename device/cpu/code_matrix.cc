@@ -16,25 +16,25 @@ void RowDecoder::Decode(int64_t row, int64_t first, int64_t count, float* values
   if (!matrix_.blocks) return decode_.Run(codes, count, values, {}, kNoPrefetch);
   const int64_t width = matrix_.blocks->grid.block_columns;
   const int64_t blocks = CeilDiv(first % width + count, width);
-  ReadScales(matrix_.first_row + row, first / width, blocks);
-  decode_.RunScaled(codes, count, values, {{scales_.data()}, blocks, width}, first % width,
-                    kNoPrefetch);
+  const float* scales = ScalesOf(row, first / width, blocks);
+  decode_.RunScaled(codes, count, values, {{scales}, blocks, width}, first % width, kNoPrefetch);
 }
 
-void RowDecoder::ReadScales(int64_t row, int64_t first_block, int64_t blocks) {
+const float* RowDecoder::ScalesOf(int64_t row, int64_t first_block, int64_t blocks) {
+  row += matrix_.first_row;
   const BlockGrid& grid = matrix_.blocks->grid;
   const int64_t step = grid.bands_per_unit();
   const int64_t band = row % grid.rows / grid.block_rows;
   const int64_t group = row / grid.rows * CeilDiv(grid.bands_per_batch(), step) + band / step;
   const int64_t first = (group * grid.blocks_per_band + first_block) * step + band % step;
-  if (first == first_scale_ && std::ssize(scales_) == blocks) return;
+  if (first == first_scale_ && std::ssize(scales_) == blocks) return scales_.data();
   first_scale_ = first;
   scales_.resize((blocks - 1) * step + 1);
   decode_scales_.Run(matrix_.scales + BytesOf(matrix_.blocks->dtype, first), std::ssize(scales_),
                      scales_.data());
-  if (step == 1) return;
-  for (int64_t i = 0; i < blocks; ++i) scales_[i] = scales_[i * step];
+  for (int64_t i = 0; step > 1 && i < blocks; ++i) scales_[i] = scales_[i * step];
   scales_.resize(blocks);
+  return scales_.data();
 }
 
 }  // namespace quantd::cpu

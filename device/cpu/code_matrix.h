@@ -33,10 +33,10 @@ class RowDecoder {
 
   void Decode(int64_t row, int64_t first, int64_t count, float* values);
 
- private:
-  // Reads the scales of these blocks of a row, unless the last call has.
-  void ReadScales(int64_t row, int64_t first_block, int64_t blocks);
+  // The scales of some blocks of a row. They last until the next call.
+  const float* ScalesOf(int64_t row, int64_t first_block, int64_t blocks);
 
+ private:
   const CodeMatrix& matrix_;
   Pipeline decode_;
   Pipeline decode_scales_;

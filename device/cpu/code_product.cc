@@ -1,6 +1,7 @@
 #include "device/cpu/code_product.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <mutex>
 
@@ -17,13 +18,13 @@ using solver::View;
 constexpr int64_t kCellBytes = 4;
 // With more rows than this, it pays a library to rearrange each tile.
 constexpr int64_t kFewRows = 32;
-// With this many, a product takes no longer than decoding, so its tiles stay in the L1 cache.
-constexpr int64_t kFewestRows = 2;
-constexpr int64_t kCellsInL1 = 4 * kKiB;
-constexpr int64_t kCellsInL2 = 32 * kKiB;
+// A tile stays in the L2 cache.
+constexpr int64_t kTileCells = 32 * kKiB;
 constexpr int64_t kUsualStrip = 256;
 // Where b's rows run across the strips, memory is quick only if a strip reads much of each.
 constexpr int64_t kWidestStrip = 2048;
+// So many of b's rows are read side by side. They may all fall in one set of the L1 cache.
+constexpr int64_t kDirectRows = 8;
 constexpr int64_t kLibraryDepth = 1024;
 constexpr int64_t kRowsDecodedTogether = 32;
 // Fewer multiply-adds are done by the time that another thread has woken.
@@ -44,24 +45,24 @@ Method MethodFor(const CodeProduct& p) {
 class Cells {
  public:
   Cells(int64_t rows, int64_t columns)
-      : stride_(RoundUp(columns, kCellMultiple) + kCellMultiple / 2),
-        bytes_(Buffer::Allocate(rows * stride_ * kCellBytes)) {
+      : stride_((RoundUp(columns, kCellMultiple) + kCellMultiple / 2) * kCellBytes),
+        bytes_(Buffer::Allocate(rows * stride_)) {
     std::memset(bytes_.data(), 0, bytes_.size());
   }
 
   int64_t stride() const { return stride_; }
   template <class T = uint8_t>
   T* Row(int64_t row) const {
-    return reinterpret_cast<T*>(bytes_.data() + row * stride_ * kCellBytes);
+    return reinterpret_cast<T*>(bytes_.data() + row * stride_);
   }
   View ViewAs(DType dtype, int64_t rows, int64_t columns) const {
     View view(bytes_.data(), dtype, rows, columns);
-    view.row_step = stride_ * kCellBytes / BytesOf(dtype, 1);
+    view.row_step = stride_ / BytesOf(dtype, 1);
     return view;
   }
 
  private:
-  int64_t stride_;
+  int64_t stride_;  // In bytes.
   Buffer bytes_;
 };
 
@@ -79,7 +80,7 @@ class Multiplier {
       : p_(product),
         team_(team),
         method_(MethodFor(product)),
-        loops_(p_.has_integer_sums ? IntegerLoops() : FloatLoops()),
+        loops_(LoopsFor(p_.has_integer_sums ? DType::kInt16 : DType::kFloat32)),
         rows_(p_.a.rows),
         depth_(p_.a.columns),
         columns_(p_.transpose_b ? p_.b.rows : p_.b.columns),
@@ -155,15 +156,67 @@ class Multiplier {
   absl::Status Sum(const Strip& strip) const {
     if (depth_ == 0) return absl::OkStatus();
     if (uses_library()) return SumInLibrary(strip);
-    p_.transpose_b ? SumDots(strip) : SumPanels(strip);
+    if (ReadsCodesDirectly()) {
+      p_.transpose_b ? SumDirectDots(strip) : SumDirectPanels(strip);
+    } else {
+      p_.transpose_b ? SumDots(strip) : SumPanels(strip);
+    }
     return absl::OkStatus();
+  }
+
+  // Where a code is used only once, a tile of its values would only be in the way.
+  bool ReadsCodesDirectly() const {
+    const DType dtype = p_.b.dtype;
+    if (rows_ > kMostRows || !Includes(DirectFormats{}, dtype)) return false;
+    if (IsInteger(dtype) != p_.has_integer_sums) return false;
+    if (!p_.transpose_b)
+      return !p_.b.blocks && depth_ % ValuesPerCell() == 0 && columns_ % kCellMultiple == 0;
+    const auto block =
+        static_cast<uint64_t>(p_.b.blocks ? p_.b.blocks->grid.block_columns : kCellMultiple);
+    return depth_ % (kCellMultiple * ValuesPerCell()) == 0 && columns_ % 2 == 0 &&
+           block >= kCellMultiple && std::has_single_bit(block);
+  }
+
+  void SumDirectDots(const Strip& strip) const {
+    constexpr float kOne = 1;
+    constexpr int kOneScale = 62;
+    const auto dots = LoopsFor(p_.b.dtype).dots;
+    const int64_t block = p_.b.blocks ? p_.b.blocks->grid.block_columns : 0;
+    RowDecoder decoders[] = {RowDecoder(p_.b), RowDecoder(p_.b)};
+    const float* scales[] = {&kOne, &kOne};
+    for (int64_t i = 0; i < strip.columns; i += 2) {
+      const int64_t row = strip.first_column + i;
+      for (int j = 0; block > 0 && j < 2; ++j)
+        scales[j] = decoders[j].ScalesOf(row + j, 0, CeilDiv(depth_, block));
+      dots({a_.Row(0),
+            a_.stride(),
+            p_.b.At(row, 0),
+            BytesOf(p_.b.dtype, depth_),
+            strip.sums + i * kCellBytes,
+            strip.stride,
+            rows_,
+            CellsOf(depth_),
+            2,
+            {},
+            scales,
+            block > 0 ? std::countr_zero(static_cast<uint64_t>(block)) : kOneScale});
+    }
+  }
+
+  void SumDirectPanels(const Strip& strip) const {
+    const auto panels = LoopsFor(p_.b.dtype).panels;
+    for (int64_t k = 0; k < depth_; k += kDirectRows) {
+      panels({a_.Row(0) + CellsOf(k) * kCellBytes, a_.stride(), p_.b.At(k, strip.first_column),
+              BytesOf(p_.b.dtype, columns_), strip.sums, strip.stride, rows_,
+              CellsOf(std::min(kDirectRows, depth_ - k)), strip.columns,
+              Within({k + kDirectRows, kDirectRows, strip.first_column, strip.columns})});
+    }
   }
 
   // A tile is a few of b's whole rows, so it lies in one piece of memory.
   void SumDots(const Strip& strip) const {
     const int64_t depth = RoundUp(CellsOf(depth_), kCellMultiple);
-    const int64_t room = rows_ <= kFewestRows ? kCellsInL1 : kCellsInL2;
-    const int64_t height = RoundUp(std::min(CeilDiv(room, depth), strip.columns), 2);
+    const int64_t height = RoundUp(std::min(CeilDiv(kTileCells, depth), strip.columns), 2);
     const Cells tile(height, depth);
     RowDecoder decoder(p_.b);
     for (int64_t i = 0; i < strip.columns; i += height) {
@@ -177,8 +230,7 @@ class Multiplier {
 
   void SumPanels(const Strip& strip) const {
     const int64_t columns = RoundUp(strip.columns, kCellMultiple);
-    const int64_t room = rows_ <= kFewestRows ? 2 * kCellsInL1 : kCellsInL2;
-    const int64_t height = std::min(room / columns, CellsOf(depth_)) * ValuesPerCell();
+    const int64_t height = std::min(kTileCells / columns, CellsOf(depth_)) * ValuesPerCell();
     const Cells tile(CellsOf(height), columns);
     RowDecoder decoder(p_.b);
     for (int64_t k = 0; k < depth_; k += height) {
@@ -217,11 +269,11 @@ class Multiplier {
       const View b = p_.transpose_b ? stored.Transposed() : stored;
       const View a = a_.ViewAs(dtype, rows_, depth_).Part(0, k, rows_, b.rows);
       if (p_.has_integer_sums) {
-        QUANTD_RETURN_IF_ERROR(
-            AddIntegerProduct(a, b, reinterpret_cast<int32_t*>(strip.sums), strip.stride));
+        QUANTD_RETURN_IF_ERROR(AddIntegerProduct(a, b, reinterpret_cast<int32_t*>(strip.sums),
+                                                 strip.stride / kCellBytes));
       } else {
         const solver::Matrix c = {reinterpret_cast<float*>(strip.sums), rows_, strip.columns,
-                                  strip.stride};
+                                  strip.stride / kCellBytes};
         QUANTD_RETURN_IF_ERROR(Multiply({.a = a, .b = b, .c = c, .adds = true}));
       }
     }

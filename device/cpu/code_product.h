@@ -19,12 +19,12 @@ struct CodeProduct {
 
 // Some columns of the result, in all its rows. The receiver may change them.
 struct Strip {
-  uint8_t* Row(int64_t row) const { return sums + row * stride * sizeof(float); }
+  uint8_t* Row(int64_t row) const { return sums + row * stride; }
 
   int64_t first_column = 0;
   int64_t columns = 0;
   uint8_t* sums = nullptr;
-  int64_t stride = 0;
+  int64_t stride = 0;  // In bytes.
 };
 
 // Decodes b a tile at a time, and hands each strip to `receive` on one of the team's threads. No

@@ -77,15 +77,67 @@ HWY_INLINE Floats LoadValues(const uint8_t* codes, size_t i) {
 
 // Made before a loop, so that a specialization can keep tables in registers.
 template <class Format>
-struct Reader {
-  HWY_INLINE Step Read(const uint8_t* x) const {
-    return {LoadValues<Format>(x, 0), LoadValues<Format>(x, kLanes),
-            LoadValues<Format>(x, 2 * kLanes), LoadValues<Format>(x, 3 * kLanes)};
+struct VectorReader {
+  HWY_INLINE Floats Read(const uint8_t* x, size_t i) const { return LoadValues<Format>(x, i); }
+};
+
+#if QUANTD_AVX2_OR_LATER
+// An 8-bit float's fields fit in those of a float16, whose bias a factor then corrects.
+template <MiniFloatFormat Format>
+  requires(Format::kBits == 8)
+struct VectorReader<Format> {
+  HWY_INLINE Floats Read(const uint8_t* x, size_t i) const {
+    constexpr int kShift = Float16::kFractionBits - Format::kFractionBits;
+    const hn::Rebind<int16_t, decltype(kInts)> halves;
+    auto bits = ShiftLeft<kShift>(
+        hn::PromoteTo(halves, LoadBytes(hn::Rebind<int8_t, decltype(halves)>(), x + i)));
+    const hn::Rebind<hwy::float16_t, decltype(halves)> float16s;
+    if constexpr (Format::kHasInfinity) return hn::PromoteTo(kFloats, hn::BitCast(float16s, bits));
+    // The exponent's top bit has a copy of the sign. It must be set for NaN alone, whose code has
+    // all the bits below it set.
+    const auto top = hn::Set(halves, 0x4000);
+    bits = hn::AndNot(top, bits);
+    bits |= (bits + hn::Set(halves, 1 << kShift)) & top;
+    return hn::PromoteTo(kFloats, hn::BitCast(float16s, bits)) *
+           Splat(float{1 << (Float16::kBias - Format::kBias)});
   }
 };
 
+// Eight lanes can look up only a code's magnitude. So the whole code is moved under the value's
+// sign, and the table has the bits that cancel all of it but the sign.
+template <MiniFloatFormat Format>
+  requires(Format::kBits == 4)
+struct VectorReader<Format> {
+  HWY_INLINE Floats Read(const uint8_t* x, size_t i) const {
+#if QUANTD_AVX512
+    const Words codes = LoadCodes<4>(x, i);
+    const Words found = hn::TableLookupLanes(table, hn::IndicesFromVec(kWords, codes));
+#else
+    uint32_t word = 0;
+    std::memcpy(&word, x + i / 2, sizeof(word));
+    const Words codes = Splat(word) >> ShiftLeft<2>(lanes);  // With later codes above them.
+    const Words found = {_mm256_permutevar8x32_epi32(table.raw, codes.raw)};
+#endif
+    return AsFloats(found ^ ShiftLeft<28>(codes));
+  }
+
+  const Words lanes = hn::Iota(kWords, 0);
+  const Words table = AsWords(Decode(Format{}, lanes)) ^ ShiftLeft<28>(lanes);
+};
+#endif
+
+template <class Format>
+struct Reader {
+  HWY_INLINE Step Read(const uint8_t* x) const {
+    return {vectors.Read(x, 0), vectors.Read(x, kLanes), vectors.Read(x, 2 * kLanes),
+            vectors.Read(x, 3 * kLanes)};
+  }
+
+  const VectorReader<Format> vectors = {};
+};
+
 HWY_INLINE Step LoadFloats(const float* values) {
-  return Reader<Float32>().Read(reinterpret_cast<const uint8_t*>(values));
+  return Reader<Float32>{}.Read(reinterpret_cast<const uint8_t*>(values));
 }
 
 // ---- Writing
