@@ -64,7 +64,7 @@ def _scaled_integers(x: Tensor, w: Tensor, x_scales: Tensor, w_scales: Tensor) -
 def _on_onednn(x: Tensor, w: Tensor, x_scales: Tensor, w_scales: Tensor) -> Call:
     packed, zeros = torch.ops.onednn.qlinear_prepack(w, None), torch.zeros(len(w), dtype=torch.long)
     shifted = (x.int() + 128).byte()
-    rest = w_scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    rest: tuple[object, ...] = w_scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     product = torch.ops.onednn.qlinear_pointwise
     return lambda: product(shifted, 1.0, 128, packed, *rest) * x_scales[:, None]
 
@@ -108,7 +108,8 @@ def compare_products(work: Iterable[tuple[Layer, Size]], rounds: int) -> None:
     for layer, (tokens, depth, columns) in work:
         x, w = torch.randn(tokens, depth), torch.randn(columns, depth)
         copies = -(-_ELEMENTS_IN_ALL // w.numel())
-        calls, wrong = {}, []
+        calls: dict[str, Call] = {}
+        wrong = []
         for name, make in _forms(layer, x, w):
             result: Any = make()()
             if not calls:

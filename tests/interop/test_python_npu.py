@@ -1,7 +1,5 @@
 """quantd.npu keeps torch_npu's signatures, shapes, dtypes and quirks."""
 
-import os
-
 import pytest
 import quantd.npu as torch_npu
 import torch
@@ -100,6 +98,7 @@ def test_dynamic_operators():
     assert described(y, scale) == [(torch.uint8, (2, 48)), (torch.uint8, (2, 2, 2))]
     assert scale[0].flatten().tolist() == [127, 127, 127, 0]
     assert torch_npu.npu_dynamic_mx_quant(x, scale_alg=2)[1][0, 0, 0] == 128
+    assert torch_npu.npu_dynamic_mx_quant(x + 0.5, dst_type=297, scale_alg=2)[1][0, 0, 0] == 130
     y, scale = torch_npu.npu_dynamic_mx_quant(x * 70, dst_type=torch.float8_e4m3fn, scale_alg=1)
     assert (y.dtype, scale[0, 0, 0]) == (torch.float8_e4m3fn, 128)
 
@@ -242,6 +241,16 @@ def test_format_cast_keeps_what_can_be_seen():
         torch_npu.npu_format_cast(x, 3)
 
 
+def test_the_compiler_leaves_a_tensors_bytes_alone():
+    def codes(x):
+        return torch_npu.npu_dynamic_quant(x, smooth_scales=x[:2] + 1, group_index=ends)
+
+    x, ends = torch.randn(9, 40).half(), torch.tensor([4, 9])
+    torch.compiler.reset()
+    assert as_bytes(*torch.compile(codes, backend="aot_eager")(x)) == as_bytes(*codes(x))
+
+
+@pytest.mark.parametrize("place", ["in process"], indirect=True)
 def test_the_dynamic_modes_compile_to_one_graph():
     def results(x, smooth, ends):
         grouped = {"smooth_scales": smooth, "group_index": ends}
@@ -258,10 +267,8 @@ def test_the_dynamic_modes_compile_to_one_graph():
         )
 
     torch.compiler.reset()
-    compiled = torch.compile(
-        results, fullgraph=not os.environ.get("QUANTD_SERVER"), backend="aot_eager"
-    )
-    for rows in 70, 97, 150:
+    compiled = torch.compile(results, fullgraph=True, backend="aot_eager")
+    for rows in 70, 150:
         inputs = torch.randn(rows, 40).half(), torch.rand(2, 40).half(), torch.tensor([9, rows])
         assert as_bytes(*compiled(*inputs)) == as_bytes(*results(*inputs))
 

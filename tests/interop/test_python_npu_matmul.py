@@ -149,6 +149,23 @@ def test_fp8_in_blocks(x):
     assert_is_product(y, a_values, w_values.t())
 
 
+def test_fp4_weights_in_groups_with_a_scale_for_each_output(x, weight):
+    a, scale = x.to(torch.float8_e4m3fn), torch.rand(N, K // 32).bfloat16()
+    w = torch_npu.npu_dtype_cast(weight, torch_npu.float4_e2m1fn_x2)
+    factors = torch.randint(1, 99, (1, N)) / 64
+    y = torch_npu.npu_quant_matmul(
+        a,
+        w.t(),
+        scale.t(),
+        x2_dtype=296,
+        group_sizes=[0, 0, 32],
+        y_scale=torch_npu.npu_trans_quant_param(factors),
+        output_dtype=torch.bfloat16,
+    )
+    values = torch_npu.npu_dtype_cast(w, torch.float64, 296) * scale.repeat_interleave(32, 1)
+    assert_is_product(y, a, values.t() * factors)
+
+
 def test_batches_broadcast():
     a, b = codes(3, 1, 4, 16), codes(2, 16, 8)
     y = torch_npu.npu_quant_matmul(a, b, torch.ones(1), output_dtype=torch.int32)
@@ -158,7 +175,7 @@ def test_batches_broadcast():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"y_scale": torch.ones(8)}, "y_scale is not offered"),
+        ({"y_scale": torch.ones(8)}, "y_scale takes the words"),
         ({"group_sizes": [1, 32]}, r"group_sizes is \[1, 32\]"),
         ({"offset": torch.ones(1), "output_dtype": torch.float16}, "offset is the zero point"),
         ({"scale_dtype": torch_npu.float8_e8m0fnu}, "scale_dtype is float8_e8m0fnu"),
@@ -169,8 +186,8 @@ def test_what_would_be_ignored_is_refused(options, words):
         torch_npu.npu_quant_matmul(codes(2, 8), codes(8, 8), torch.ones(8), **options)
 
 
-def test_both_layers_compile_for_any_number_of_tokens(weight, monkeypatch):
-    monkeypatch.delenv("QUANTD_SERVER", raising=False)
+@pytest.mark.parametrize("place", ["in process"], indirect=True)
+def test_both_layers_compile_for_any_number_of_tokens(weight):
     w8, scale8 = torch_npu.npu_dynamic_quant(weight)
     w4, scale4 = torch_npu.npu_dynamic_mx_quant(weight, **MXFP4)
 

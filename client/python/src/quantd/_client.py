@@ -88,6 +88,15 @@ class Client(Operators):
 
     def run(self, op: str, inputs: Mapping[str, Array], **attributes: object) -> list[Array]:
         """Runs any operator that the server has, and returns its outputs in order."""
+        send = self._send
+        # PyTorch's compiler cannot follow a tensor's bytes to a server, so it must not try.
+        if "torch._dynamo" in sys.modules:
+            send = sys.modules["torch"].compiler.disable(send)
+        return send(op, inputs, attributes)
+
+    def _send(
+        self, op: str, inputs: Mapping[str, Array], attributes: Mapping[str, object]
+    ) -> list[Array]:
         check_carriers(op, inputs, attributes)
         wires = {name: wire_of(name, value) for name, value in inputs.items() if value is not None}
         specs = [

@@ -12,6 +12,7 @@ from quantd.npu._dtypes import FLOAT4, DType, in_words, name_of
 
 # What the dtypes that are wider than a byte carry.
 _CARRIED = {torch.int32: "int4x8", torch.float32: "float4_e2m1fn_x2"}
+_PACKED_SCALE_BITS = -(1 << 13)
 
 
 def _is_transposed(x: Tensor) -> bool:
@@ -69,13 +70,15 @@ def npu_quant_matmul(
 ) -> Tensor:
     ops = operators()
     dtype = "int8" if output_dtype is None else name_of("output_dtype", output_dtype)
-    if y_scale is not None:
-        raise invalid("y_scale is not offered; multiply the result by it")
+    if y_scale is not None and (bias is not None or y_scale.element_size() != 8):
+        raise invalid("y_scale takes the words of npu_trans_quant_param, and no bias")
     if x1.dtype == torch.int8 and x2.dtype == torch.int32:
         raise invalid(
             "x1 is int8 and x2 is int32, which is torch_npu's W4A8 with a correction in offset, "
             "and is not offered; call quantd.quant_matmul with x2_dtype='int4x8'"
         )
+    if offset is not None and offset.dim() > 1:
+        raise invalid("offset has a row for each group of the weight, which is not offered")
     if group_sizes and len(group_sizes) != 3:
         raise invalid(f"group_sizes is {list(group_sizes)}; give those of M, N and K")
     group_m, group_n, group_k = group_sizes or (0, 0, 0)
@@ -108,14 +111,14 @@ def npu_quant_matmul(
         batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
         x1, pertoken_scale = _broadcast(batch, x1, pertoken_scale)
         x2, scales = _broadcast(batch, x2, scales)
-    return ops.quant_matmul(
+    y = ops.quant_matmul(
         x1,
         x2,
         scales,
         offset,
         pertoken_scale,
         bias,
-        dtype=dtype,
+        dtype=dtype if y_scale is None else "float32",
         transpose_x2=transposed,
         group_m=group_m,
         group_n=group_n,
@@ -123,3 +126,7 @@ def npu_quant_matmul(
         x1_dtype=x1_codes,
         x2_dtype=x2_codes,
     )
+    if y_scale is None:
+        return y
+    factors = (y_scale.view(torch.int64).int() & _PACKED_SCALE_BITS).view(torch.float32)
+    return ops.dtype_cast(y * factors, dtype=dtype)

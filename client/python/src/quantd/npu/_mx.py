@@ -29,6 +29,8 @@ def _mx_limit(x: Tensor, dtype: str, scale_alg: int | None, dst_type_max: float)
         # With these two limits, Ascend first rounds a float16 amax to bfloat16. So an amax that is
         # up to half a bfloat16 step larger still counts as the limit.
         return limit + 2**-6 if x.dtype == torch.float16 and limit in (6, 7) else limit
+    if scale_alg == 2 and dtype == "float4_e1m2fn_x2":
+        return dst_type_max or 1.75
     only("dst_type_max", dst_type_max, 0.0)
     if scale_alg == 1 and dtype in _LARGEST_FP8:
         return _LARGEST_FP8[dtype]
