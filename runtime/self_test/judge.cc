@@ -23,7 +23,10 @@ constexpr double kFlatQuantScaleError = 0x1p-7;
 
 struct OutputDTypes {
   std::vector<DType> operator()(const PackScales& /*c*/) const { return {DType::kInt64}; }
-  std::vector<DType> operator()(const BlockQuantize& c) const { return {c.y, c.scales.dtype}; }
+  std::vector<DType> operator()(const BlockQuantize& c) const {
+    if (c.scales.zero_points) return {c.y, c.scales.dtype, *c.scales.zero_points};
+    return {c.y, c.scales.dtype};
+  }
   std::vector<DType> operator()(const FlatQuant& c) const {
     return {c.y, c.y == DType::kFloat4E2M1 ? DType::kFloat8E8M0 : DType::kFloat32};
   }
@@ -55,9 +58,10 @@ class Elements {
 };
 
 absl::Status Wrong(size_t output, int64_t i, const Elements& got, const Elements& wanted) {
-  return absl::DataLossError(absl::StrFormat(
-      "element %d of %s is %.9g (code 0x%X), but the CPU gives %.9g (0x%X)", i,
-      output == 0 ? "y" : "scale", got.value(i), got.code(i), wanted.value(i), wanted.code(i)));
+  constexpr const char* kNames[] = {"y", "scale", "zero_point"};
+  return absl::DataLossError(
+      absl::StrFormat("element %d of %s is %.9g (code 0x%X), but the CPU gives %.9g (0x%X)", i,
+                      kNames[output], got.value(i), got.code(i), wanted.value(i), wanted.code(i)));
 }
 
 // The CPU's results with each allowed inexactness pushed to its limits. An inexact device's value
@@ -76,6 +80,7 @@ std::vector<Outputs> Extremes(Device& cpu, const Launch& launch, const Outputs& 
     if (const auto* c = launch.computation.If<BlockQuantize>(); c && !c->scales.is_mx()) {
       BlockQuantize nudged = *c;
       nudged.dst_type_max *= 1 + direction * 0x1p-21F;
+      if (nudged.scale_ceiling) *nudged.scale_ceiling *= 1 - direction * 0x1p-21F;
       add(nudged);
     }
   }
@@ -144,6 +149,37 @@ absl::Status JudgeFlatQuant(const FlatQuant& c, const std::vector<Elements>& got
   return status;
 }
 
+// x / scale + zero_point is rounded at the size of its terms, so the errors allowed here grow with
+// the zero point.
+absl::Status JudgeRanges(const BlockQuantize& c, const Elements& x,
+                         const std::vector<Elements>& got, const std::vector<Elements>& wanted,
+                         int64_t& near_ties) {
+  const BlockGrid& grid = c.scales.grid;
+  const auto slack = [&](int64_t block) {
+    return 0x1p-20 * (LargestValue(c.y) + std::abs(wanted[2].value(block)));
+  };
+  const auto is_close = [&](size_t output, int64_t i) {
+    const double value = got[output].value(i);
+    const double defined = wanted[output].value(i);
+    if (output > 0)
+      return std::abs(value - defined) <= (output == 1 ? 0x1p-22 * defined : slack(i));
+    const int64_t row = i / grid.columns;
+    const int64_t band =
+        row / grid.rows * grid.bands_per_batch() + row % grid.rows / grid.block_rows;
+    const int64_t block = band * grid.blocks_per_band + i % grid.columns / grid.block_columns;
+    const double unrounded = x.value(i) / wanted[1].value(block) + wanted[2].value(block);
+    return std::abs(value - unrounded) <= std::abs(defined - unrounded) + 2 * slack(block);
+  };
+  for (size_t output = 0; output < got.size(); ++output) {
+    for (int64_t i = 0; i < got[output].size(); ++i) {
+      if (got[output].code(i) == wanted[output].code(i)) continue;
+      if (!is_close(output, i)) return Wrong(output, i, got[output], wanted[output]);
+      ++near_ties;
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Finding Judge(Device& cpu, const Launch& launch, const Outputs& inputs, const Outputs& outputs,
@@ -166,6 +202,11 @@ Finding Judge(Device& cpu, const Launch& launch, const Outputs& inputs, const Ou
   }
   if (const auto* c = launch.computation.If<FlatQuant>()) {
     finding.verdict = JudgeFlatQuant(*c, got, wanted, exact, finding.near_ties);
+    return finding;
+  }
+  if (const auto* c = launch.computation.If<BlockQuantize>();
+      !exact && c && c->scales.zero_points == DType::kFloat32) {
+    finding.verdict = JudgeRanges(*c, {cpu, inputs[0], c->x}, got, wanted, finding.near_ties);
     return finding;
   }
   const std::vector<Outputs> extremes =

@@ -23,7 +23,11 @@ class InputMaker {
   std::vector<Buffer> operator()(const PackScales& /*c*/) { return {}; }
   std::vector<Buffer> operator()(const FlatQuant& c) { return {Make(0, c.x, &InputMaker::Plain)}; }
   std::vector<Buffer> operator()(const BlockQuantize& c) {
-    return {WithZeroBlock(c.x, c.scales.grid.block_columns)};
+    const auto draw = c.rounding == Rounding::kNearest ? &InputMaker::Plain : &InputMaker::Coarse;
+    const Buffer x = Make(0, c.x, draw);
+    // An NPU declines the range of a block of zeros.
+    if (!c.scales.zero_points) ZeroFirstBlock(c.x, c.scales.grid, x);
+    return {x};
   }
   std::vector<Buffer> operator()(const ChannelDequantize& c) {
     return {Make(0, c.x, &InputMaker::Plain)};
@@ -55,6 +59,9 @@ class InputMaker {
   // In (-8, 8), and well clear of the subnormals.
   float Plain() { return (static_cast<float>(random_() % (1 << 23)) - 0x1p22F + 0.5F) * 0x1p-19F; }
 
+  // With many ties between 4-bit codes.
+  float Coarse() { return std::round(Plain() * 8) / 8; }
+
   // Values of every size that a narrow format has, with many ties and a few that are not finite.
   float Hostile() {
     constexpr float kEdges[] = {0.0F,   -0.0F,   kInfinity, -kInfinity, NAN,
@@ -75,10 +82,11 @@ class InputMaker {
     return ConvertOn(cpu_, values, DType::kFloat32, dtype, elements);
   }
 
-  Buffer WithZeroBlock(DType dtype, int64_t block) {
-    Buffer x = Make(0, dtype, &InputMaker::Plain);
-    std::memset(x.data(), 0, BytesOf(dtype, block));
-    return x;
+  static void ZeroFirstBlock(DType dtype, const BlockGrid& grid, const Buffer& x) {
+    for (int64_t row = 0; row < std::min(grid.block_rows, grid.rows); ++row) {
+      std::memset(x.data() + BytesOf(dtype, row * grid.columns), 0,
+                  BytesOf(dtype, std::min(grid.block_columns, grid.columns)));
+    }
   }
 
   Buffer ScaleCodes(size_t input) {

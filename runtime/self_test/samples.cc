@@ -20,8 +20,11 @@ class Sampler {
         const bool is_symmetric = !is_4_bit_float && y != DType::kUint8 && y != DType::kInt32;
         if (!is_4_bit_float) AddQuantize(x, y);
         if (is_symmetric) AddBlockQuantize(x, y);
-        if (is_4_bit_float || y == DType::kFloat8E4M3 || y == DType::kFloat8E5M2)
+        if (is_symmetric) AddOtherModes(x, y);
+        if (is_4_bit_float || y == DType::kFloat8E4M3 || y == DType::kFloat8E5M2) {
           AddMxQuantize(x, y);
+          AddMxLayouts(x, y);
+        }
         AddDequantize(y, x);
       }
       if (x != DType::kFloat32) AddFlatQuant(x);
@@ -110,11 +113,71 @@ class Sampler {
     }
   }
 
+  // Whole columns, a ceiling, groups of rows, and float zero points.
+  void AddOtherModes(DType x, DType y) {
+    const BlockGrid rows = Grid(8, 128, 1, 128);
+    BlockGrid columns = Grid(16, 40, 1, 1);
+    columns.batches = 2;
+    columns.block_rows = columns.rows;
+    const auto on = [&](const BlockGrid& grid) {
+      return BlockQuantize{x, y, {grid}, LargestValue(y)};
+    };
+    samples_.emplace_back(on(columns));
+
+    for (const BlockGrid& grid : {rows, Grid(4, 256, 1, 128)}) {
+      BlockQuantize capped = on(grid);
+      // The inputs reach 8, so this is below about half of the scales.
+      capped.scale_ceiling = 7.95F / LargestValue(y);
+      samples_.emplace_back(capped);
+    }
+
+    for (const DType scale : kFloatInputs) {
+      BlockQuantize grouped = on(rows);
+      grouped.scales.dtype = scale;
+      grouped.group_ends = {3, 3, rows.rows};
+      grouped.smooth_scales = Scales(3 * rows.columns);
+      samples_.emplace_back(grouped);
+    }
+
+    for (const BlockGrid& grid : {rows, columns}) {
+      BlockQuantize ranges = on(grid);
+      ranges.scales.zero_points = DType::kFloat32;
+      ranges.dst_type_max = 2 * LargestValue(y) + (IsInteger(y) ? 1 : 0);
+      samples_.emplace_back(ranges);
+    }
+  }
+
   void AddMxQuantize(DType x, DType y) {
     samples_.emplace_back(BlockQuantize{x, y, BlockScales::Mx(rows_, 2 * kColumns)});
     samples_.emplace_back(
         BlockQuantize{x, y, BlockScales::Mx(rows_, 2 * kColumns), LargestValue(y)});
     samples_.emplace_back(BlockQuantize{x, y, BlockScales::Mx(rows_, 72)});
+  }
+
+  // Each layout, with each rounding and rule, and back. Down the columns, Huawei's kernel has one
+  // path for short rows, one for long rows and one for other block sizes.
+  void AddMxLayouts(DType x, DType y) {
+    const int64_t size = rows_ / kColumns;
+    for (const BlockGrid& grid :
+         {BlockGrid::Mx(8 * size, 128), BlockGrid::Mx(4 * size, 200, 2 * kMxBlock),
+          BlockGrid::MxDown(2 * size, 96, 6), BlockGrid::MxDown(size, kMxBlock, 136),
+          BlockGrid::MxDown(size, 100, 6, 2 * kMxBlock),
+          BlockGrid::MxTiles(size, 40, 72, kMxBlock, kMxBlock)}) {
+      BlockQuantize c = {x, y, {grid, DType::kFloat8E8M0}};
+      samples_.emplace_back(c);
+      samples_.emplace_back(BlockDequantize{y, x, c.scales});
+      if (BitsOf(y) == 4) {
+        for (const Rounding rounding : {Rounding::kTiesAway, Rounding::kFloor}) {
+          c.rounding = rounding;
+          samples_.emplace_back(c);
+        }
+        c.rounding = Rounding::kNearest;
+      }
+      c.dst_type_max = LargestValue(y);
+      samples_.emplace_back(c);
+      c.amax_floor = 20;
+      samples_.emplace_back(c);
+    }
   }
 
   void AddDequantize(DType x, DType y) {
@@ -127,18 +190,28 @@ class Sampler {
     samples_.emplace_back(BlockDequantize{x, y, BlockScales::Mx(rows_, 72)});
   }
 
+  FlatQuant Flat(DType x, DType y, int64_t tokens, int64_t rows, int64_t columns) {
+    return {.x = x,
+            .y = y,
+            .tokens = tokens,
+            .rows = rows,
+            .columns = columns,
+            .active_tokens = tokens,
+            // A single entry must not be near 0.
+            .left = Steps(rows * rows, rows == 1 ? 64 : -127, 127, 0x1p-9F),
+            .right = Steps(columns * columns, -127, 127, 0x1p-9F)};
+  }
+
   void AddFlatQuant(DType x) {
     for (const DType y : {DType::kInt4, DType::kFloat4E2M1}) {
+      // Huawei's kernel takes other paths for a single row and for large sides. Those are slow to
+      // check, so they get one token for each unit of size.
+      samples_.emplace_back(Flat(x, y, rows_ / 4, 1, 64));
+      for (const int64_t side : {int64_t{144}, FlatQuant::kLargestSide})
+        samples_.emplace_back(Flat(x, y, rows_ / kColumns, side, side));
       for (const auto& [rows, columns] :
            {std::pair<int64_t, int64_t>(64, 64), {86, 128}, {19, 80}, {7, 24}}) {
-        FlatQuant c = {.x = x,
-                       .y = y,
-                       .tokens = rows_ / 4,
-                       .rows = rows,
-                       .columns = columns,
-                       .active_tokens = rows_ / 4,
-                       .left = Steps(rows * rows, -127, 127, 0x1p-9F),
-                       .right = Steps(columns * columns, -127, 127, 0x1p-9F)};
+        FlatQuant c = Flat(x, y, rows_ / 4, rows, columns);
         samples_.emplace_back(c);
         // The launch cache overlooks these two.
         c.clip_ratio = 0.75F;
