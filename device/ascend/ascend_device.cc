@@ -67,7 +67,7 @@ class AscendKernel final : public Kernel {
 
   void Submit(Slab slab, Done done) override {
     const auto run = [this](const Slab& part, int worker) {
-      return npu_.Run(worker, recipe_(part));
+      return npu_.Run(worker, recipe_(part), lifetime_);
     };
     RunInParts(workers_, launch_->partition, std::move(slab), kPartBytes, run, std::move(done));
   }
@@ -77,6 +77,7 @@ class AscendKernel final : public Kernel {
   const Recipe recipe_;
   Npu& npu_;
   WorkerPool& workers_;
+  const std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
 };
 
 class AscendDevice final : public Device {
@@ -130,11 +131,12 @@ absl::StatusOr<Devices> OpenAll() {
                      ", but the operators need a 310P, a 910, an A2, an A3 or a 950"));
   }
 
+  const std::string version = cann->version().empty() ? "" : ", CANN " + cann->version();
   Devices devices;
   for (OwnedNpu& npu : npus) {
     DeviceInfo info = {.kind = "ascend",
                        .name = absl::StrCat("ascend:", devices.size()),
-                       .description = absl::StrCat(soc_name, ", ", chip->family),
+                       .description = absl::StrCat(soc_name, ", ", chip->family, version),
                        .exact = false};
     devices.push_back(std::make_unique<AscendDevice>(std::move(info), *chip, std::move(npu)));
   }

@@ -49,7 +49,12 @@ absl::Status Batch::Enqueue(const std::vector<Call>& calls, AclStream stream) {
   QUANTD_ASSIGN_OR_RETURN(pinned_, pinned_memory_.Take(total_bytes_));
   for (size_t i = 0; i < calls.size(); ++i) {
     for (size_t j = 0; j < calls[i].inputs.size(); ++j) {
-      CopyTo(calls[i].inputs[j].bytes, pinned_.get() + offsets_[i].inputs[j]);
+      const auto& input = calls[i].inputs[j];
+      if (!input.is_weight) {
+        CopyTo(input.bytes, pinned_.get() + offsets_[i].inputs[j]);
+      } else if (weight_ == nullptr) {
+        QUANTD_RETURN_IF_ERROR(UploadWeight(input, stream));
+      }
     }
   }
   QUANTD_RETURN_IF_ERROR(cann_.Call(cann_.copy, device_.get(), input_bytes_, pinned_.get(),
@@ -67,7 +72,7 @@ absl::Status Batch::Collect(const std::vector<Call>& calls) const {
     const Call& call = calls[i];
     StagedBytes staged;
     for (size_t j = 0; j < call.inputs.size(); ++j) {
-      staged.in[j] = pinned_.get() + offsets_[i].inputs[j];
+      if (!call.inputs[j].is_weight) staged.in[j] = pinned_.get() + offsets_[i].inputs[j];
     }
     for (size_t j = 0; j < call.outputs.size(); ++j) {
       staged.out[j] = pinned_.get() + offsets_[i].outputs[j];
@@ -85,13 +90,22 @@ void Batch::LayOut(const std::vector<Call>& calls) {
   const auto place = [this](const auto& operands, std::vector<int64_t>& offsets) {
     for (const auto& operand : operands) {
       offsets.push_back(total_bytes_);
-      total_bytes_ += PaddedSize(operand.spec);
+      if (!operand.is_weight) total_bytes_ += PaddedSize(operand.spec);
     }
   };
   offsets_.resize(calls.size());
   for (size_t i = 0; i < calls.size(); ++i) place(calls[i].inputs, offsets_[i].inputs);
   input_bytes_ = total_bytes_;
   for (size_t i = 0; i < calls.size(); ++i) place(calls[i].outputs, offsets_[i].outputs);
+}
+
+absl::Status Batch::UploadWeight(const Call::Operand<absl::Cord>& weight, AclStream stream) {
+  const int64_t size = PaddedSize(weight.spec);
+  QUANTD_ASSIGN_OR_RETURN(weight_, device_memory_.Take(size));
+  QUANTD_ASSIGN_OR_RETURN(pinned_weight_, pinned_memory_.Take(size));
+  CopyTo(weight.bytes, pinned_weight_.get());
+  return cann_.Call(cann_.copy, weight_.get(), size, pinned_weight_.get(), size, AclCopy::kToDevice,
+                    stream);
 }
 
 absl::Status Batch::Launch(const Call& call, const Offsets& offsets, AclStream stream) {
@@ -102,7 +116,8 @@ absl::Status Batch::Launch(const Call& call, const Offsets& offsets, AclStream s
   const auto describe = [&](const auto& operands, const std::vector<int64_t>& at, auto& slots) {
     for (size_t i = 0; i < operands.size(); ++i) {
       const TensorSpec& spec = operands[i].spec;
-      AclTensor* tensor = Describe(cann_, spec, operands[i].nz_width, device_.get() + at[i]);
+      uint8_t* address = operands[i].is_weight ? weight_.get() : device_.get() + at[i];
+      AclTensor* tensor = Describe(cann_, spec, operands[i].nz_width, address);
       if (tensor == nullptr) {
         return absl::UnimplementedError(absl::StrCat("aclCreateTensor refused ", ToString(spec)));
       }

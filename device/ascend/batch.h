@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "device/ascend/call.h"
 #include "device/ascend/cann/cann.h"
+#include "device/ascend/kept_weights.h"
 #include "device/ascend/memory_pool.h"
 
 namespace quantd::ascend {
@@ -14,8 +16,14 @@ namespace quantd::ascend {
 // device touches only the batch's own memory, so keep the batch until the stream is idle.
 class Batch {
  public:
-  Batch(const Cann& cann, MemoryPool& device_memory, MemoryPool& pinned_memory)
-      : cann_(cann), device_memory_(device_memory), pinned_memory_(pinned_memory) {}
+  // If `weight` is null and the calls have one, it takes an upload of its own.
+  Batch(const Cann& cann, MemoryPool& device_memory, MemoryPool& pinned_memory, Weight weight)
+      : cann_(cann),
+        device_memory_(device_memory),
+        pinned_memory_(pinned_memory),
+        weight_(std::move(weight)) {}
+
+  const Weight& weight() const { return weight_; }
 
   // Part of the work may be queued even after an error.
   absl::Status Enqueue(const std::vector<Call>& calls, AclStream stream);
@@ -31,12 +39,15 @@ class Batch {
   };
 
   void LayOut(const std::vector<Call>& calls);
+  absl::Status UploadWeight(const Call::Operand<absl::Cord>& weight, AclStream stream);
   absl::Status Launch(const Call& call, const Offsets& offsets, AclStream stream);
   absl::StatusOr<void*> Workspace(int64_t size);
 
   const Cann& cann_;
   MemoryPool& device_memory_;
   MemoryPool& pinned_memory_;
+  Weight weight_;
+  MemoryPool::Block pinned_weight_;
 
   std::vector<Offsets> offsets_;
   int64_t input_bytes_ = 0;  // All inputs come first.

@@ -17,8 +17,8 @@ namespace quantd::ascend {
 // Something for each of a call's tensors. It is null for those that the call leaves out.
 template <class T>
 struct PerTensor {
-  std::array<const T*, 3> in = {};
-  std::array<T*, 2> out = {};
+  std::array<const T*, 5> in = {};
+  std::array<T*, 3> out = {};
 };
 
 using Descriptors = PerTensor<AclTensor>;
@@ -30,6 +30,9 @@ struct Call {
     TensorSpec spec;
     Bytes bytes;
     int64_t nz_width = 0;  // The width of its FRACTAL_NZ tiles, or 0 if it is row-major.
+    // The one input, at most, that every call of a launch shares, and that is worth keeping on the
+    // device. A check does not see it.
+    bool is_weight = false;
   };
 
   std::vector<Operand<absl::Cord>> inputs;

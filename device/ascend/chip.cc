@@ -2,15 +2,15 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
-
-#include "absl/algorithm/container.h"
 
 namespace quantd::ascend {
 namespace {
 
 using enum DType;
+using enum Release;
 using enum Work;
 
 constexpr DTypeSet kHalves = {kFloat16, kBFloat16};
@@ -38,12 +38,22 @@ constexpr Ability k310P[] = {
 };
 
 constexpr Ability kA2AndA3[] = {
-    {kDivide, kFloats, kDividedCodes},   {kMultiply, kFloats, kSignedCodes},
-    {kQuantizeNz, {kFloat32}, {kInt4}},  {kDequantize, kSignedCodes, kHalves},
-    {kCast, kFloats + kBytes, kFloats},  {kCast, kBytes, {kInt32}},
-    {kCast, {kInt32}, {kInt64}},         {kPackScales, {kFloat32}, {kInt64}},
-    {kFlatQuant, kHalves, {kInt4}},      {kQuantizeRows, kHalves, kSignedCodes},
+    {kDivide, kFloats, kDividedCodes},
+    {kMultiply, kFloats, kSignedCodes},
+    {kQuantizeNz, {kFloat32}, {kInt4}},
+    {kDequantize, kSignedCodes, kHalves},
+    {kCast, kFloats + kBytes, kFloats},
+    {kCast, kBytes, {kInt32}},
+    {kCast, {kInt32}, {kInt64}},
+    {kPackScales, {kFloat32}, {kInt64}},
+    {kFlatQuant, kHalves, {kInt4}},
+    {kQuantizeRows, kHalves, kSignedCodes},
+    {kQuantizeRanges, kHalves, kSignedCodes},
     {kQuantizeBlocks, kHalves, {kInt8}},
+    {kMatmulUnscaled, {kInt8}, {kInt32}},
+    {kMatmulPacked, kSignedCodes, {kFloat16}},
+    {kMatmulPacked, {kInt8}, {kInt8}},
+    {kMatmulByToken, kSignedCodes, kHalves},
 };
 
 // Of the casts, those are left out that round twice (int32 to bfloat16), that wrap at another width
@@ -51,7 +61,8 @@ constexpr Ability kA2AndA3[] = {
 constexpr Ability k950[] = {
     {kDivide, kFloats, kDividedCodes + kFloat8s},
     {kMultiply, kFloats, kSignedCodes + kFloat8s},
-    {kDequantize, kSignedCodes + kFloat8s, kHalves},
+    {kDequantize, kSignedCodes, kHalves},
+    {kDequantize, kFloat8s, kHalves, k9_1},
     {kCast, kFloats, kFloats + kFloat8s + kFloat4s + DTypeSet{kBool, kInt8, kInt32}},
     {kCast, kFloat8s + kFloat4s + kBytes, kFloats},
     {kCast, kFloat8s, kFloat4s},
@@ -62,29 +73,48 @@ constexpr Ability k950[] = {
     {kCast, kIntegers, kIntegers},
     {kCast, {kInt32}, {kInt4}},
     {kPackScales, {kFloat32}, {kInt64}},
-    {kFlatQuant, kHalves, {kInt4, kFloat4E2M1}},
+    {kFlatQuant, kHalves, {kInt4}},
+    {kFlatQuant, kHalves, {kFloat4E2M1}, k9_0},
     {kQuantizeRows, kHalves, kSignedCodes + kFloat8s},
-    {kQuantizeBlocks, kFloats, kFloat8s + DTypeSet{kInt8}},
-    {kQuantizeMx, kFloats, kFloat4s + kOcpFloat8s},
+    {kQuantizeColumns, kHalves, kSignedCodes + kFloat8s, k9_0},
+    // Adding the zero point cancels most digits, which would move the small 8-bit floats by many
+    // steps.
+    {kQuantizeRanges, kHalves, kSignedCodes},
+    // The kernel of CANN 8.5 writes the reciprocal of each scale.
+    {kQuantizeBlocks, kHalves, kFloat8s, k9_0},
+    {kQuantizeBlocks, kFloats, kFloat8s + DTypeSet{kInt8}, k9_2},
+    {kQuantizeMx, kHalves, kFloat4s + kOcpFloat8s},
+    {kQuantizeMx, {kFloat32}, kFloat4s + kOcpFloat8s, k9_1},
     // To 16 bits the kernel turns a NaN into 0, and only the 4-bit floats have none.
-    {kDequantizeMx, kFloat4s, kFloats},
-    {kDequantizeMx, kOcpFloat8s, {kFloat32}},
+    {kDequantizeMx, kFloat4s, kFloats, k9_1},
+    {kDequantizeMx, kOcpFloat8s, {kFloat32}, k9_1},
+    {kMatmulUnscaled, {kInt8}, {kInt32}, k9_0},
+    {kMatmulPacked, {kInt8}, kHalves + DTypeSet{kInt8}},
+    {kMatmulPacked, {kInt4}, {kFloat16}, k9_1},
+    {kMatmulPacked, kFloat8s, kFloats},
+    {kMatmulByToken, {kInt8}, kHalves},
+    {kMatmulByToken, {kInt4}, kHalves, k9_1},
+    {kMatmulByToken, kFloat8s, kFloats},
+    {kMatmulBlocks, kFloat8s, kFloats},
+    // Only CANN 8.5 takes float4_e1m2 too.
+    {kMatmulMx, kOcpFloat8s + DTypeSet{kFloat4E2M1}, kFloats},
 };
 
-constexpr int64_t kOneRow[] = {1};
-constexpr int64_t k128Columns[] = {128};
-constexpr int64_t k950BlockRows[] = {1, 64, 128, 256, 512};
-constexpr int64_t k950BlockColumns[] = {64, 128, 192, 256};
+constexpr BlockSize kOneRow[] = {{1}};
+constexpr BlockSize k128Columns[] = {{128}};
+constexpr BlockSize k950BlockRows[] = {{1}, {64, k9_2}, {128}, {256}, {512}};
+constexpr BlockSize k950BlockColumns[] = {{64}, {128}, {192}, {256}};
 
 constexpr Chip LikeA2(const char* family) {
   return {.family = family,
           .abilities = kA2AndA3,
           .has_infinity = true,
           .multiplies_without_axis = true,
-          .multiplies_any_axis = true,
+          .multiplies_any_axis = k8_5,
           .smooths_rows = true,
           .block_rows = kOneRow,
-          .block_columns = k128Columns};
+          .block_columns = k128Columns,
+          .longest_matmul_row = 65535};
 }
 
 constexpr Chip kChip910 = {
@@ -97,11 +127,13 @@ constexpr Chip kChip950 = {.family = "950",
                            .abilities = k950,
                            .has_infinity = true,
                            .float_zero_points = true,
-                           .multiplies_any_axis = true,
-                           .dequantizes_any_axis = true,
+                           .multiplies_any_axis = k8_5,
+                           .dequantizes_any_axis = k9_1,
                            .smooths_rows = true,
                            .block_rows = k950BlockRows,
-                           .block_columns = k950BlockColumns};
+                           .block_columns = k950BlockColumns,
+                           .batches_blocks = k9_1,
+                           .block_scales_show_nan = k9_1};
 
 // The first match counts. "Ascend910B" with no digit is a first-generation chip.
 constexpr std::pair<const char*, const Chip*> kSocNames[] = {
@@ -111,10 +143,13 @@ constexpr std::pair<const char*, const Chip*> kSocNames[] = {
 
 }  // namespace
 
-bool Chip::Does(Work work, DType from, DType to) const {
-  return absl::c_any_of(abilities, [&](const Ability& ability) {
-    return ability.work == work && ability.from.Has(from) && ability.to.Has(to);
-  });
+Release Chip::Since(Work work, DType from, DType to) const {
+  Release first = kNever;
+  for (const Ability& ability : abilities) {
+    if (ability.work == work && ability.from.Has(from) && ability.to.Has(to))
+      first = std::min(first, ability.since);
+  }
+  return first;
 }
 
 const Chip* FindChip(absl::string_view soc_name) {

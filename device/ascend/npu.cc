@@ -94,6 +94,7 @@ absl::Status Npu::TearDown() {
       if (lane.stream != nullptr) cann.Call(cann.destroy_stream, lane.stream).IgnoreError();
       lane = {};
     }
+    weights_.Clear();
     device_memory_.ReleaseIdle();
     pinned_memory_.ReleaseIdle();
     cann.Call(cann.destroy_context, std::exchange(context_, nullptr)).IgnoreError();
@@ -102,23 +103,26 @@ absl::Status Npu::TearDown() {
   return absl::OkStatus();
 }
 
-absl::Status Npu::Run(int stream, const std::vector<Call>& calls) {
+absl::Status Npu::Run(int stream, const std::vector<Call>& calls, const KeptWeights::Owner& owner) {
   const std::shared_lock lock(open_mutex_);
   QUANTD_RETURN_IF_ERROR(fault());
   if (calls.empty()) return absl::OkStatus();
-  absl::Status status = RunOn(lanes_[stream], calls);
+  absl::Status status = RunOn(lanes_[stream], calls, owner);
   // The slabs queued behind this one move on at once, instead of each waiting out the timeout.
   if (IsFault(status)) set_fault(status);
   return status;
 }
 
-absl::Status Npu::RunOn(Lane& lane, const std::vector<Call>& calls) {
+absl::Status Npu::RunOn(Lane& lane, const std::vector<Call>& calls,
+                        const KeptWeights::Owner& owner) {
   QUANTD_RETURN_IF_ERROR(AsFault(cann_->Call(cann_->set_context, context_)));
-  lane.unfinished = std::make_unique<Batch>(*cann_, device_memory_, pinned_memory_);
+  lane.unfinished =
+      std::make_unique<Batch>(*cann_, device_memory_, pinned_memory_, weights_.Find(owner));
   const absl::Status queued = lane.unfinished->Enqueue(calls, lane.stream);
   QUANTD_RETURN_IF_ERROR(AsFault(Wait(lane, timeout_)));
   const std::unique_ptr<Batch> batch = std::move(lane.unfinished);
   QUANTD_RETURN_IF_ERROR(queued);
+  if (batch->weight() != nullptr) weights_.Keep(owner, batch->weight());
   return batch->Collect(calls);
 }
 

@@ -12,6 +12,7 @@
 #include "device/ascend/batch.h"
 #include "device/ascend/call.h"
 #include "device/ascend/cann/cann.h"
+#include "device/ascend/kept_weights.h"
 #include "device/ascend/memory_pool.h"
 #include "device/device.h"
 
@@ -33,8 +34,10 @@ class Npu {
   // before destroying it, and never destroy one that would not close.
   absl::Status Close();
 
-  // Runs the calls to their end. One thread at a time may use each stream.
-  absl::Status Run(int stream, const std::vector<Call>& calls);
+  // Runs the calls to their end. One thread at a time may use each stream. Their weight stays
+  // on the device for later calls with the same `owner`.
+  absl::Status Run(int stream, const std::vector<Call>& calls,
+                   const KeptWeights::Owner& owner = {});
 
  private:
   struct Lane {
@@ -45,7 +48,7 @@ class Npu {
 
   absl::Status SetUp();
   absl::Status TearDown();
-  absl::Status RunOn(Lane& lane, const std::vector<Call>& calls);
+  absl::Status RunOn(Lane& lane, const std::vector<Call>& calls, const KeptWeights::Owner& owner);
   absl::Status Wait(const Lane& lane, std::chrono::milliseconds limit) const;
   absl::Status fault() const;
   void set_fault(const absl::Status& fault);
@@ -56,6 +59,7 @@ class Npu {
   std::atomic<int64_t> total_bytes_ = 0;
   MemoryPool device_memory_;
   MemoryPool pinned_memory_;
+  KeptWeights weights_;
 
   std::shared_mutex open_mutex_;  // Shared while running, and exclusive to open or close.
   bool device_set_ = false;

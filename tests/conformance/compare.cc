@@ -89,11 +89,67 @@ std::vector<Deviation> AllowedDeviations(const OpCall& call) {
   return {};
 }
 
+// The kernel takes a ceiling as its reciprocal, so it strays as any other scale does.
+OpCall WithStrayCeiling(OpCall call, const Deviation& deviation) {
+  if (const auto found = call.attributes.find("scale_ceiling"); found != call.attributes.end()) {
+    const auto ceiling = static_cast<float>(std::get<double>(found->second));
+    found->second = double{std::nextafter(ceiling, deviation.scale_ulps > 0 ? INFINITY : 0)};
+  }
+  return call;
+}
+
+// x / scale + zero_point is rounded at the size of its terms, so the slack grows with the zero
+// point.
+Excuse NearTiesOfRanges(const OpCall& call, const std::string& name, DType dtype) {
+  const Tensors defined = reference::Run(call);
+  const Tensor& x = call.inputs.at("x");
+  const auto size = [&](const char* attribute, int64_t otherwise) {
+    const auto found = call.attributes.find(attribute);
+    return found != call.attributes.end() ? std::get<int64_t>(found->second) : otherwise;
+  };
+  return
+      [=, shape = x.spec.shape, scale_shape = defined.at("scale").spec.shape,
+       height = size("row_block_size", 1), width = size("col_block_size", 128),
+       values = reference::FloatsOf(x), scales = reference::FloatsOf(defined.at("scale")),
+       zero_points = reference::FloatsOf(defined.at("zero_point")),
+       most = reference::Largest(defined.at("y").spec.dtype)](size_t index, Code want, Code got) {
+        const auto slack = [&](size_t block) {
+          return 0x1p-20 * (most + std::abs(zero_points[block]));
+        };
+        const Real value = Decode(dtype, got);
+        const Real wanted = Decode(dtype, want);
+        if (name != "y")
+          return std::abs(value - wanted) <= (name == "scale" ? 0x1p-22 * wanted : slack(index));
+        const size_t row = index / shape.back();
+        const size_t band =
+            row / shape.end()[-2] * scale_shape.end()[-2] + row % shape.end()[-2] / height;
+        const size_t block = band * scale_shape.back() + index % shape.back() / width;
+        const Real unrounded = Real{values[index]} / scales[block] + zero_points[block];
+        return std::abs(value - unrounded) <= std::abs(wanted - unrounded) + 2 * slack(block);
+      };
+}
+
+// The matrix unit rounds an int8 result before it adds the offset, which matters at a tie.
+Excuse NearTiesOfProducts(OpCall call) {
+  call.attributes["dtype"] = "float32";
+  return [values = reference::FloatsOf(reference::Run(call).at("y"))](size_t index, Code want,
+                                                                      Code got) {
+    return std::abs(Decode(DType::kInt8, got) - Decode(DType::kInt8, want)) == 1 &&
+           std::abs(values[index] - std::floor(values[index]) - 0.5) <= 0x1p-16;
+  };
+}
+
 // Excuses a value that lies between the reference's and that of an allowed deviation.
 Excuse NearTies(const OpCall& call, const std::string& name, DType dtype) {
+  if (call.op == "quant_matmul" && dtype == DType::kInt8) return NearTiesOfProducts(call);
+  if (const auto found = call.attributes.find("zero_point_dtype");
+      found != call.attributes.end() && found->second == AttributeValue("float32")) {
+    return NearTiesOfRanges(call, name, dtype);
+  }
   std::vector<std::vector<Code>> strays;
   for (const Deviation& deviation : AllowedDeviations(call)) {
-    strays.push_back(CodesOf(reference::Run(call, deviation).at(name)));
+    strays.push_back(
+        CodesOf(reference::Run(WithStrayCeiling(call, deviation), deviation).at(name)));
   }
   return [=](size_t index, Code want, Code got) {
     return std::any_of(strays.begin(), strays.end(), [&](const std::vector<Code>& stray) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "device/ascend/cann/acl.h"
 #include "device/ascend/cann/libraries.h"
+#include "device/ascend/cann/release.h"
 
 namespace quantd::ascend {
 
@@ -66,10 +67,16 @@ class Cann {
   // Before the functions, whose initializers use them.
   const Libraries libraries_;
   std::vector<const char*> missing_;
+  std::string version_;
+  Release release_ = Release::k8_5;
 
  public:
   // A process has one at a time, which ends CANN when its last owner lets go.
   static absl::StatusOr<std::shared_ptr<const Cann>> Load();
+
+  // That of the operators' package, such as "9.1.0". It is empty if CANN does not say.
+  const std::string& version() const { return version_; }
+  Release release() const { return release_; }
 
   // Call it on the thread that got `code`, which holds CANN's explanation.
   absl::Status Check(absl::string_view function, AclCode code) const;
@@ -82,6 +89,7 @@ class Cann {
   Function<AclCode(const char* configuration)> init{Require("aclInit")};
   Function<AclCode()> finalize{Require("aclFinalize")};
   Function<const char*()> recent_error{Require("aclGetRecentErrMsg")};
+  Function<AclCode(char* package, char* version)> package_version{Optional("aclsysGetVersionStr")};
   Function<const char*()> soc_name{Require("aclrtGetSocName")};
   Function<AclCode(uint32_t*)> device_count{Require("aclrtGetDeviceCount")};
   Function<AclCode(int32_t)> set_device{Require("aclrtSetDevice")};
@@ -132,24 +140,33 @@ class Cann {
   // x, smooth scales, [groups, type, symmetric, mode, type max], y, scale, [offset]
   Operator<In, In, In, In> dynamic_quant{libraries_, "aclnnDynamicQuant"};
   Operator<In, In, In, int64_t, In, In, In> dynamic_quant_v2{libraries_, "aclnnDynamicQuantV2"};
+  Operator<In, In, In, int64_t, bool, const char*, In, In, In> dynamic_quant_v3{
+      libraries_, "aclnnDynamicQuantV3"};
   Operator<In, In, In, int64_t, bool, const char*, float, In, In, In> dynamic_quant_v4{
       libraries_, "aclnnDynamicQuantV4"};
   // x, min scale, round mode, type, block rows, block columns, y, scale
   Operator<In, double, const char*, int64_t, int64_t, int64_t, In, In> block_quant{
       libraries_, "aclnnDynamicBlockQuant"};
-  // x, axis, round mode, type, block size, scale rule, [type max], y, scale
+  // x, axis, round mode, type, block size, scale rule, [type max], [least amax], y, scale
   Operator<In, int64_t, const char*, int64_t, int64_t, int64_t, In, In> mx_quant{
       libraries_, "aclnnDynamicMxQuant"};
   Operator<In, int64_t, const char*, int64_t, int64_t, int64_t, double, In, In> mx_quant_v2{
       libraries_, "aclnnDynamicMxQuantV2"};
+  Operator<In, int64_t, const char*, int64_t, int64_t, int64_t, double, double, In, In> mx_quant_v3{
+      libraries_, "aclnnDynamicMxQuantV3"};
   // x, scale, axis, type, y
   Operator<In, In, int64_t, int64_t, In> anti_mx_quant{libraries_, "aclnnAntiMxQuant"};
+  // x1, x2, the scales of x1, x2 and y, their offsets, bias, whether x1 and x2 are transposed,
+  // block sizes, y
+  Operator<In, In, In, In, In, In, In, In, In, bool, bool, int64_t, Out> quant_matmul{
+      libraries_, "aclnnQuantMatmulV5"};
 
  private:
   explicit Cann(Libraries libraries) : libraries_(std::move(libraries)) {}
 
   Symbol Optional(const char* name) const { return {name, libraries_.Find(name)}; }
   Symbol Require(const char* name);
+  void ReadVersion();
 };
 
 }  // namespace quantd::ascend

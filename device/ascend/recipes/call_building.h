@@ -8,11 +8,12 @@
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "device/ascend/recipes/recipe.h"
+#include "device/quant_matmul.h"
 
 namespace quantd::ascend {
 
 using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
-                                      BlockDequantize, ChannelDequantize>;
+                                      BlockDequantize, ChannelDequantize, QuantMatmul>;
 
 absl::StatusOr<Recipe> MakeRecipe(const Quantize& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const ChannelDequantize& c, Target target);
@@ -21,17 +22,24 @@ absl::StatusOr<Recipe> MakeRecipe(const Convert& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const PackScales& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const FlatQuant& c, Target target);
 absl::StatusOr<Recipe> MakeRecipe(const BlockQuantize& c, Target target);
+absl::StatusOr<Recipe> MakeRecipe(const QuantMatmul& c, Target target);
 
-// For blocks other than MX's, with the kernel that also takes channel scales.
-absl::StatusOr<Recipe> DequantizeRuns(const BlockDequantize& c, Target target);
+absl::StatusOr<Recipe> QuantizeMx(const BlockQuantize& c, Target target);
+absl::StatusOr<Recipe> DequantizeMx(const BlockDequantize& c, Target target);
 
 template <typename... Args>
 absl::Status Decline(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return absl::UnimplementedError(absl::StrFormat(format, args...));
 }
 
-// Declines work that is not in the chip's table.
-absl::Status Require(const Chip& chip, Work work, DType from, DType to);
+// Declines work that is not in the chip's table for this release.
+absl::Status Require(Target target, Work work, DType from, DType to);
+
+// Declines unless this release is `since` or later. `ability` follows "a kernel that".
+absl::Status Require(Target target, Release since, absl::string_view ability);
+
+// No document says what the kernels make of a scale or an offset that is not finite.
+absl::Status RequireFinite(const char* name, absl::Span<const float> values);
 
 // Declines if this CANN lacks the operator.
 template <class... Parameters>
@@ -72,7 +80,7 @@ class SlabCursor {
  private:
   const Slab& slab_;
   std::array<int64_t, 3> read_ = {};
-  std::array<int64_t, 2> written_ = {};
+  std::array<int64_t, 3> written_ = {};
 };
 
 // The number of elements in a slab of spans, in a tensor of `elements`.

@@ -56,13 +56,11 @@ bool AlongLastAxis(const ChannelScales& channels) {
   return channels.inner == 1 || channels.scales.size() == 1;
 }
 
-absl::Status LastAxisOnly(const Chip& chip) {
-  return Decline("the %s takes these scales along the last axis only", chip.family);
-}
+constexpr char kAnyAxis[] = "takes these scales along another axis than the last";
 
 absl::StatusOr<Recipe> Divide(const Quantize& c, Target target) {
   const Cann& cann = target.cann;
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kDivide, c.x, c.y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kDivide, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(Require(cann.quantize));
   if (c.rounding != Rounding::kNearest)
     return Decline("the dividing kernel only rounds to nearest");
@@ -98,10 +96,10 @@ Planned PlanAscendQuant(const Cann& cann, const Descriptors& t, Rounding roundin
 
 absl::StatusOr<Recipe> Multiply(const Quantize& c, Target target) {
   const Cann& cann = target.cann;
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kMultiply, c.x, c.y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kMultiply, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(RequireAscendQuant(target));
   if (!AlongLastAxis(c.channels)) {
-    if (!target.chip.multiplies_any_axis) return LastAxisOnly(target.chip);
+    QUANTD_RETURN_IF_ERROR(Require(target, target.chip.multiplies_any_axis, kAnyAxis));
     QUANTD_RETURN_IF_ERROR(Require(cann.ascend_quant_v3));
   }
   QUANTD_ASSIGN_OR_RETURN(const Resident scales, Resident::Of("scales", c.channels.scales, c.x));
@@ -117,7 +115,7 @@ absl::StatusOr<Recipe> QuantizeNz(const Quantize& c, Target target) {
   constexpr int64_t kRowMultiple = 256;
   constexpr int64_t kWordsPerRow = NzShape::kOutputWidth / InfoOf(DType::kInt4x8).packing;
   const Cann& cann = target.cann;
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kQuantizeNz, c.x, c.y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kQuantizeNz, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(RequireAscendQuant(target));
   if (c.rounding != Rounding::kNearest || !c.channels.zero_points.empty() ||
       absl::c_any_of(c.channels.scales, [](float scale) { return scale != 1; })) {
@@ -144,7 +142,7 @@ absl::StatusOr<Recipe> QuantizeNz(const Quantize& c, Target target) {
 }
 
 absl::Status RequireAntiQuant(Target target, DType x, DType y) {
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kDequantize, x, y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kDequantize, x, y));
   return Require(target.cann.anti_quant);
 }
 
@@ -166,6 +164,8 @@ bool StaysFinite(const ChannelDequantize& c) {
 }  // namespace
 
 absl::StatusOr<Recipe> MakeRecipe(const Quantize& c, Target target) {
+  QUANTD_RETURN_IF_ERROR(RequireFinite("scales", c.channels.scales));
+  QUANTD_RETURN_IF_ERROR(RequireFinite("zero_points", c.channels.zero_points));
   if (c.nz) return QuantizeNz(c, target);
   return c.scaling == Scaling::kDivide ? Divide(c, target) : Multiply(c, target);
 }
@@ -174,7 +174,8 @@ absl::StatusOr<Recipe> MakeRecipe(const ChannelDequantize& c, Target target) {
   const Cann& cann = target.cann;
   const Chip& chip = target.chip;
   QUANTD_RETURN_IF_ERROR(RequireAntiQuant(target, c.x, c.y));
-  if (!AlongLastAxis(c.channels) && !chip.dequantizes_any_axis) return LastAxisOnly(chip);
+  if (!AlongLastAxis(c.channels))
+    QUANTD_RETURN_IF_ERROR(Require(target, chip.dequantizes_any_axis, kAnyAxis));
   if (!chip.has_infinity && !StaysFinite(c)) {
     return Decline("these scales could overflow, and the %s has no infinity", chip.family);
   }
@@ -193,12 +194,14 @@ absl::StatusOr<Recipe> MakeRecipe(const ChannelDequantize& c, Target target) {
 }
 
 // Blocks that are one row high and all as wide are the rows of another matrix.
-absl::StatusOr<Recipe> DequantizeRuns(const BlockDequantize& c, Target target) {
+absl::StatusOr<Recipe> MakeRecipe(const BlockDequantize& c, Target target) {
+  if (c.scales.global_scale != 1) return Decline("the kernel has no global_scale");
+  if (c.scales.is_mx()) return DequantizeMx(c, target);
   const Cann& cann = target.cann;
   const BlockGrid& grid = c.scales.grid;
   const DType scales = c.scales.dtype;
   QUANTD_RETURN_IF_ERROR(RequireAntiQuant(target, c.x, c.y));
-  if (!target.chip.dequantizes_any_axis) return LastAxisOnly(target.chip);
+  QUANTD_RETURN_IF_ERROR(Require(target, target.chip.dequantizes_any_axis, kAnyAxis));
   if (grid.block_rows != 1 || grid.columns % grid.block_columns != 0 ||
       grid.block_columns % InfoOf(FormatDType(c.x)).packing != 0) {
     return Decline("the kernel takes blocks of one row and whole bytes, with no ragged edge");

@@ -8,7 +8,7 @@ absl::StatusOr<Recipe> MakeRecipe(const Convert& c, Target target) {
   const Cann& cann = target.cann;
   if (FormatDType(c.x) == FormatDType(c.y)) return Decline("a copy needs no kernel");
   if (c.saturate) return Decline("the cast kernel cannot saturate");
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kCast, c.x, c.y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kCast, c.x, c.y));
   QUANTD_RETURN_IF_ERROR(Require(cann.cast));
   return [&](const Slab& slab) {
     SlabCursor cursor(slab);
@@ -23,7 +23,9 @@ absl::StatusOr<Recipe> MakeRecipe(const Convert& c, Target target) {
 
 absl::StatusOr<Recipe> MakeRecipe(const PackScales& c, Target target) {
   const Cann& cann = target.cann;
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kPackScales, DType::kFloat32, DType::kInt64));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kPackScales, DType::kFloat32, DType::kInt64));
+  QUANTD_RETURN_IF_ERROR(RequireFinite("scales", c.scales));
+  QUANTD_RETURN_IF_ERROR(RequireFinite("offsets", c.offsets));
   // V2 only truncates.
   if (c.round_scale || !cann.trans_quant_param_v2) {
     QUANTD_RETURN_IF_ERROR(Require(cann.trans_quant_param_v3));

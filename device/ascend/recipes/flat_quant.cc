@@ -17,7 +17,7 @@ bool IsMx(const FlatQuant& c) { return c.y == DType::kFloat4E2M1; }
 
 absl::Status CheckSupport(const FlatQuant& c, Target target) {
   const Cann& cann = target.cann;
-  QUANTD_RETURN_IF_ERROR(Require(target.chip, Work::kFlatQuant, c.x, c.y));
+  QUANTD_RETURN_IF_ERROR(Require(target, Work::kFlatQuant, c.x, c.y));
   const bool has_limit = IsMx(c) && c.dst_type_max != 0;
   if (has_limit && !IsExactMxLimit(c.dst_type_max)) {
     return Decline("the kernel's scales are inexact for a dst_type_max of %g", c.dst_type_max);

@@ -1,8 +1,11 @@
 #include "device/ascend/recipes/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <string>
 
+#include "absl/strings/str_cat.h"
 #include "device/ascend/recipes/call_building.h"
 #include "device/device.h"
 #include "tensor/scalar_codec.h"
@@ -14,10 +17,29 @@ absl::StatusOr<Recipe> RecipeFor(const Computation& computation, Target target) 
   return Computations::Visit(computation, [&](const auto& c) { return MakeRecipe(c, target); });
 }
 
-absl::Status Require(const Chip& chip, Work work, DType from, DType to) {
-  if (chip.Does(work, from, to)) return absl::OkStatus();
-  return Decline("the %s has no kernel that does this, as defined, from %s to %s", chip.family,
-                 NameOf(from), NameOf(to));
+absl::Status Require(Target target, Work work, DType from, DType to) {
+  const Release since = target.chip.Since(work, from, to);
+  if (target.Has(since)) return absl::OkStatus();
+  return Require(target, since,
+                 absl::StrCat("does this, as defined, from ", NameOf(from), " to ", NameOf(to)));
+}
+
+absl::Status Require(Target target, Release since, absl::string_view ability) {
+  if (target.Has(since)) return absl::OkStatus();
+  if (since == Release::kNever)
+    return Decline("the %s has no kernel that %s", target.chip.family, ability);
+  const std::string& version = target.cann.version();
+  return Decline("the %s needs CANN %s for a kernel that %s, and this CANN's version is %s",
+                 target.chip.family, VersionOf(since), ability,
+                 version.empty() ? "unknown" : version);
+}
+
+absl::Status RequireFinite(const char* name, absl::Span<const float> values) {
+  for (const float value : values) {
+    if (!std::isfinite(value))
+      return Decline("the kernel takes finite %s, and one of these is %g", name, value);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Resident> Resident::Of(const char* name, absl::Span<const float> values,

@@ -14,6 +14,8 @@
 namespace quantd::ascend {
 
 struct Target {
+  bool Has(Release since) const { return cann.release() >= since; }
+
   const Cann& cann;
   const Chip& chip;
 };

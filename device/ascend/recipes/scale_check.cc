@@ -1,7 +1,9 @@
 #include "device/ascend/recipes/scale_check.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/status_macros.h"
 #include "device/ascend/recipes/call_building.h"
 #include "tensor/scalar_codec.h"
 
@@ -21,6 +23,16 @@ bool AllZero(DType dtype, const uint8_t* codes, int64_t begin, int64_t end) {
   });
 }
 
+// With any empty band at the end.
+int64_t BandsPerBatch(const BlockGrid& grid) {
+  return RoundUp(grid.bands_per_batch(), grid.bands_per_unit());
+}
+
+int64_t ScaleIndex(const BlockGrid& grid, int64_t band, int64_t block) {
+  const int64_t turns = grid.bands_per_unit();
+  return (band / turns * grid.blocks_per_band + block) * turns + band % turns;
+}
+
 bool IsZeroBlock(const ScaleCheck& check, const uint8_t* values, int64_t band, int64_t block) {
   const BlockGrid& grid = check.grid;
   const int64_t left = block * grid.block_columns;
@@ -28,8 +40,8 @@ bool IsZeroBlock(const ScaleCheck& check, const uint8_t* values, int64_t band, i
   // Whatever went into a transformed block came from the whole row, which has been looked at.
   if (check.mixes_rows) return left >= right;
 
-  const int64_t batch = band / grid.bands_per_batch();
-  const int64_t top = band % grid.bands_per_batch() * grid.block_rows;
+  const int64_t batch = band / BandsPerBatch(grid);
+  const int64_t top = band % BandsPerBatch(grid) * grid.block_rows;
   for (int64_t row = top; row < std::min(top + grid.block_rows, grid.rows); ++row) {
     const int64_t start = (batch * grid.rows + row) * grid.columns;
     if (!AllZero(check.values_dtype, values, start + left, start + right)) return false;
@@ -37,20 +49,34 @@ bool IsZeroBlock(const ScaleCheck& check, const uint8_t* values, int64_t band, i
   return true;
 }
 
+absl::Status CheckValues(const ScaleCheck& check, const uint8_t* values) {
+  const BlockGrid& grid = check.grid;
+  const float least = *check.least_value;
+  return WithFormat(FloatInputFormats{}, check.values_dtype, [&]<class Format>(Format format) {
+    for (int64_t i = 0; i < grid.batches * grid.rows * grid.columns; ++i) {
+      const float value = scalar::Decode(format, scalar::CodeAt<Format::kBits>(values, i));
+      if (!std::isfinite(value) || (value != 0 && std::abs(value) < least))
+        return Decline("a value is %g, which the kernel gets wrong in this mode", value);
+    }
+    return absl::OkStatus();
+  });
+}
+
 }  // namespace
 
 absl::Status ScaleCheck::operator()(const uint8_t* values, const uint8_t* scales) const {
+  if (least_value) QUANTD_RETURN_IF_ERROR(CheckValues(*this, values));
   const auto check_all = [&]<class Format>(Format format) {
-    for (int64_t band = 0; band < grid.batches * grid.bands_per_batch(); ++band) {
+    for (int64_t band = 0; band < grid.batches * BandsPerBatch(grid); ++band) {
       const bool zero_row = mixes_rows && AllZero(values_dtype, values, band * grid.columns,
                                                   (band + 1) * grid.columns);
       for (int64_t block = 0; block < grid.blocks_per_band; ++block) {
-        const uint32_t code =
-            scalar::CodeAt<Format::kBits>(scales, band * grid.blocks_per_band + block);
+        const uint32_t code = scalar::CodeAt<Format::kBits>(scales, ScaleIndex(grid, band, block));
         const float scale = scalar::Decode(format, code);
         if (scale < floor) return Decline("a scale is %g, and the kernel has no floor", scale);
         if (least <= scale && scale <= most) continue;
-        if (code == 0 && (zero_row || IsZeroBlock(*this, values, band, block))) continue;
+        if (code == 0 && takes_zero_blocks && (zero_row || IsZeroBlock(*this, values, band, block)))
+          continue;
         return Decline("a scale is %g, and the kernel is right only from %g to %g", scale, least,
                        most);
       }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "device/ascend/call.h"
@@ -13,7 +14,8 @@ namespace quantd::ascend {
 // Huawei's kernels overflow, underflow and flush subnormals where the definitions do not, and a
 // block's scale shows whether that can have happened.
 struct ScaleCheck {
-  // Declines unless each scale is within the limits, or is code 0 for a block of zeros.
+  // Declines unless each scale is within the limits, or is code 0 for a block of zeros, and
+  // each value is within any limits for those.
   absl::Status operator()(const uint8_t* values, const uint8_t* scales) const;
 
   DType values_dtype = DType::kFloat32;
@@ -26,9 +28,13 @@ struct ScaleCheck {
   bool mixes_rows = false;
   // A scale below this would have been raised to it, that of a block of zeros too.
   float floor = 0;
+  bool takes_zero_blocks = true;
+  // For a kernel whose scales do not show everything: a value must be 0, or finite and this large.
+  std::optional<float> least_value;
 };
 
-// As the check of a call whose first input has the values, and whose last output has their scales.
+// As the check of a call whose first input has the values, and whose second output has their
+// scales.
 std::function<absl::Status(const StagedBytes&)> OnOutputScales(const ScaleCheck& check);
 
 // Whether the kernels' rule for this `dst_type_max` gives the defined MX scale of every bfloat16.

@@ -9,7 +9,7 @@ quantd_test_program(ascend_conformance_test
   SOURCES conformance_test.cc
   LINKS quantd_ascend_fixture quantd_conformance)
 quantd_test_program(ascend_device_test
-  SOURCES claims_test.cc faults_test.cc releases_test.cc stand_in_test.cc
+  SOURCES claims_test.cc faults_test.cc quant_matmul_test.cc releases_test.cc stand_in_test.cc
   LINKS quantd_ascend_fixture quantd_conformance_cases quantd_self_test)
 
 # Runs some of a program's tests with one release of the stand-in on the library path.
@@ -20,13 +20,15 @@ function(ascend_test name program release filter)
     TIMEOUT ${test_timeout})
 endfunction()
 
-ascend_test(conformance_new_cann ascend_conformance_test new *)
+ascend_test(conformance_new_cann ascend_conformance_test 9.2 *)
 ascend_test(conformance_old_cann ascend_conformance_test old *)
-ascend_test(new_cann ascend_device_test new -RecentCann.*:OldCann.*:Abandoned.*)
-ascend_test(recent_cann ascend_device_test recent RecentCann.*)
+ascend_test(new_cann ascend_device_test 9.2 -Cann91.*:OldCann.*:EarlierCann.*:Abandoned.*)
+ascend_test(cann_9.1 ascend_device_test 9.1 EarlierCann.*:Cann91.*)
+ascend_test(cann_9.0 ascend_device_test 9.0 EarlierCann.*)
+ascend_test(cann_8.5 ascend_device_test 8.5 EarlierCann.*)
 ascend_test(old_cann ascend_device_test old OldCann.*:SelfTest.*)
 # It leaves CANN open for the rest of its process.
-ascend_test(abandoned ascend_device_test new Abandoned.*)
+ascend_test(abandoned ascend_device_test 9.2 Abandoned.*)
 
 if(QUANTD_RPC)
   quantd_test(ascend_service_test SOURCES service_test.cc

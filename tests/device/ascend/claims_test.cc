@@ -66,6 +66,17 @@ std::vector<Case> Cases() {
   const OpCall flat_mx = With(flat, {}, {{"dtype", "float4_e2m1"}});
   const Tensors no_p2 = {{"kronecker_p2", {{kBFloat16, {0, 0}}}}};
   const auto cast = [&](DType from, DType to) { return Unary("dtype_cast", {from, {1000}}, to); };
+  const auto mx_with = [&](const Attributes& attributes) { return With(mx, {}, attributes); };
+  const Attributes down = {{"axis", int64_t{-2}}};
+  const Attributes by_rows = {{"col_block_size", int64_t{160}}};
+  const Attributes by_columns = {{"row_block_size", int64_t{6}}, {"col_block_size", int64_t{1}}};
+  const OpCall ranges =
+      With(Unary("dynamic_asymmetric_quant", brain, kInt8), {}, {{"zero_point_dtype", "float32"}});
+  const OpCall row_ranges = With(ranges, {}, by_rows);
+  const OpCall capped = With(blocks, {}, {{"scale_ceiling", 0.19}});
+  const OpCall fitted = With(mx_fp8, {}, {{"dst_type_max", 448.0}});
+  const Tensor tall = Draw(11).Normal({kBFloat16, {2, 150, 6}});
+  const Attributes unchecked = {{"check_finite", false}};
   return {
       {"dividing", Divide(half, kUint8), from_310p},
       {"dividing along any axis", Divide(half, kInt32, -3), from_310p},
@@ -78,6 +89,8 @@ std::vector<Case> Cases() {
       {"scales that x's dtype holds", With(Divide(half, kInt8), {{"scales", fractions}}),
        from_310p},
       {"scales that it does not", With(Divide(half, kInt8), {{"scales", tenths}}), none},
+      {"an infinite scale", With(Divide(half, kInt8), {{"scales", Floats({INFINITY})}}, unchecked),
+       none},
 
       {"multiplying", With(Multiply(half, kInt8), {{"zero_points", fractions}}), from_310p},
       {"multiplying by squares",
@@ -114,6 +127,7 @@ std::vector<Case> Cases() {
        {"dtype_cast_backward", {{"grad", tenths}}, {{"dtype", "bfloat16"}}},
        from_a2},
       {"packing scales", PackScales(1), from_310p},
+      {"packing a NaN", With(PackScales(0), {{"offset", Floats({NAN})}}, unchecked), none},
 
       {"rows", rows, all},
       {"rows of any width", Unary("dynamic_quant", {kFloat16, {9, 40}}, kInt8), from_a2},
@@ -126,7 +140,21 @@ std::vector<Case> Cases() {
       {"a floor below every scale", With(rows, {}, {{"scale_floor", 1e-9}}), all},
       {"a floor that acts", With(rows, {}, {{"scale_floor", 0.5}}), none},
       {"16-bit scales", With(rows, {}, {{"scale_dtype", "bfloat16"}}), none},
+      {"rows in groups",
+       With(rows, {{"group_index", Repeat({kInt32, {4}}, {0, 5, 5, 18})},
+                   {"smooth_scales", Draw(12).Scales({kFloat16, {4, 160}})}}),
+       from_a2},
+      {"columns", With(blocks, {}, by_columns), only_950},
+      {"ranges of rows", row_ranges, from_a2},
+      {"ranges of columns", With(With(ranges, {}, by_columns), {}, {{"dtype", "int4"}}), only_950},
+      {"ranges of blocks", ranges, none},
+      {"ranges in 8-bit floats", With(row_ranges, {}, {{"dtype", "float8_e4m3fn"}}), none},
+      {"whole zero points of ranges", With(row_ranges, {}, {{"zero_point_dtype", "int8"}}), none},
+      {"a range of zeros", With(row_ranges, {{"x", Repeat(brain, {0})}}), none},
+      {"a narrow range far from zero", With(row_ranges, {{"x", Repeat(brain, {100, 101})}}), none},
       {"blocks", blocks, from_a2},
+      {"a ceiling that acts", capped, from_a2},
+      {"a ceiling over an infinity", With(capped, {{"x", Repeat(half, {1, INFINITY})}}), none},
       {"square blocks",
        With(Unary("dynamic_block_quant", {kFloat32, {3, 130, 136}}, kFloat8E4M3), {},
             {{"row_block_size", 128}}),
@@ -137,6 +165,24 @@ std::vector<Case> Cases() {
       {"MX with a limit of 7", With(mx, {}, {{"dst_type_max", 7.0}}), only_950},
       {"MX with a limit whose reciprocal rounds", With(mx, {}, {{"dst_type_max", 9.0}}), none},
       {"MX with a short tail", Unary("dynamic_mx_quant", {kFloat32, {9, 72}}, kFloat8E5M2), none},
+      {"MX in longer blocks", mx_with({{"block_size", int64_t{96}}}), only_950},
+      {"MX of float32 in longer blocks", With(mx_fp8, {}, {{"block_size", int64_t{64}}}), none},
+      {"MX down the columns", With(mx, {{"x", tall}}, down), only_950},
+      {"MX down short columns of float32", With(mx_fp8, {}, down), none},
+      {"MX in tiles", mx_with({{"row_block_size", int64_t{32}}}), none},
+      {"MX with ties away from zero", mx_with({{"round_mode", "round"}}), only_950},
+      {"MX rounding down", mx_with({{"round_mode", "floor"}}), only_950},
+      {"MX rounding down a value that underflows",
+       With(mx, {{"x", Repeat(brain, {1000, -0x1p-125F})}}, {{"round_mode", "floor"}}), none},
+      {"MXFP8 that fits its range", fitted, only_950},
+      {"MXFP8 around the end of its range",
+       With(fitted,
+            {{"x", Draw(13).RowsAround(
+                       Floats({std::nextafter(7.0F, 0.0F), 7, std::nextafter(7.0F, 8.0F)}), 32)}}),
+       only_950},
+      {"MXFP8 with a least amax", With(fitted, {}, {{"max_low_bound", 30.0}}), only_950},
+      {"MXFP4 with a least amax", mx_with({{"max_low_bound", 30.0}}), none},
+      {"dequantizing MX down the columns", Undo(mx, kFloat32, down), none},
 
       {"FlatQuant", With(flat, {}, {{"clip_ratio", 0.75}}), from_a2},
       {"FlatQuant of some tokens", With(flat, {{"group_list", Repeat({kInt64, {1}}, {3})}}),

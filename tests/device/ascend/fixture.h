@@ -42,5 +42,10 @@ OpCall Unary(const std::string& op, const TensorSpec& x, DType y);
 OpCall PackScales(int64_t round_mode);
 // Its matrices are permutations, so its sums are exact in any order.
 OpCall FlatQuant(const TensorSpec& x, DType y);
+// With no scales, and small codes of x1's dtype on both sides. The next three add scales to it.
+OpCall Matmul(const TensorSpec& x1, int64_t columns, DType y, bool transposed = true);
+OpCall ByToken(const OpCall& matmul);
+OpCall Packed(const OpCall& matmul, float scale = 0.25, float offset = 0);
+OpCall InMxBlocks(const OpCall& matmul);
 
 }  // namespace quantd::test

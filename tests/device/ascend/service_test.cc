@@ -137,7 +137,7 @@ Calls SmallCalls() {
 TEST_F(Service, Serves32ClientsWhileOneNpuIsLostOneHangsAndOneRunsOutOfMemory) {
   constexpr int kClients = 32;
   ConfigureStandIn(kA2, 4);
-  Spawn("cpu,ascend", "new");
+  Spawn("cpu,ascend", "9.2");
   ASSERT_FALSE(HasEnded()) << Log();
   const Calls calls = SmallCalls();
   // Its slabs are larger than any block that the NPUs will have kept.
@@ -205,7 +205,7 @@ TEST_F(Service, AnNpuThatAnswersWronglyNeverServes) {
 
 TEST_F(Service, EverySchemeRunsWhenPinnedToNpusWhichTakeWhatTheyCan) {
   ConfigureStandIn(k950);
-  Spawn("cpu,ascend", "new");
+  Spawn("cpu,ascend", "9.2");
   const TempDirectory source;
   const TempDirectory destination;
   source.Write("config.json", "{}");
@@ -229,7 +229,7 @@ TEST_F(Service, EverySchemeRunsWhenPinnedToNpusWhichTakeWhatTheyCan) {
 
 TEST_F(Service, TheLongSelfTestPassesAHealthyNpu) {
   ConfigureStandIn(k310P);
-  Spawn("ascend", "new");
+  Spawn("ascend", "9.2");
   const std::vector<v1::DeviceSelfTest> reports = Connect().SelfTest().value();
   ASSERT_EQ(reports.size(), 1);
   EXPECT_EQ(reports[0].error(), "");

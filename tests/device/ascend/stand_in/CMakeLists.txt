@@ -1,4 +1,5 @@
 # A stand-in for CANN: shared libraries under CANN's own names, in one folder for each release.
+# The folder's name tells them which release they are.
 
 set(CANN_STAND_IN_DIR ${CMAKE_CURRENT_BINARY_DIR} PARENT_SCOPE)
 
@@ -9,7 +10,7 @@ target_link_libraries(stand_in PUBLIC quantd_options PRIVATE quantd_tensor Threa
 quantd_library(stand_in_numerics SOURCES numerics.cc LINKS quantd_reference)
 target_compile_options(stand_in_numerics PRIVATE -O2)
 
-foreach(part runtime nnopbase cast static_ops dynamic_ops retired)
+foreach(part runtime nnopbase cast static_ops dynamic_ops quant_matmul retired)
   add_library(stand_in_${part} OBJECT ${part}.cc)
   target_link_libraries(stand_in_${part} PUBLIC stand_in stand_in_numerics)
 endforeach()
@@ -35,17 +36,21 @@ endfunction()
 
 add_custom_target(cann_stand_in)
 
-foreach(release new recent)
+# From the newest release back, with the operators that each one brought.
+set(new_in_9.2 aclnnFlatQuantV3 aclnnDynamicMxQuantV3)
+set(new_in_9.1 aclnnFlatQuantV2 aclnnDynamicQuantV4 aclnnDynamicMxQuantV2 aclnnAntiMxQuant)
+set(later "")
+foreach(release 9.2 9.1 9.0 8.5)
   cann_library(${release} acl_rt PARTS runtime)
   cann_library(${release} nnopbase PARTS nnopbase)
   cann_library(${release} opapi_math PARTS cast)
+  cann_library(${release} opapi_nn PARTS static_ops dynamic_ops quant_matmul WITHOUT ${later})
   cann_library(${release} opapi PARTS retired)
+  list(APPEND later ${new_in_${release}})
 endforeach()
-cann_library(new opapi_nn PARTS static_ops dynamic_ops)
-cann_library(recent opapi_nn PARTS static_ops dynamic_ops WITHOUT aclnnFlatQuantV3)
 
-cann_library(old ascendcl PARTS runtime)
+# The layout from before 8.5. Its sources are not open, so it has 8.5's checks and fewer operators.
+cann_library(old ascendcl PARTS runtime WITHOUT aclsysGetVersionStr)
 cann_library(old nnopbase PARTS nnopbase)
 cann_library(old opapi PARTS cast static_ops dynamic_ops
-  WITHOUT aclnnAscendQuantV3 aclnnTransQuantParamV3 aclnnFlatQuantV2 aclnnFlatQuantV3
-          aclnnDynamicQuantV4 aclnnDynamicMxQuantV2 aclnnAntiMxQuant)
+  WITHOUT ${later} aclnnAscendQuantV3 aclnnTransQuantParamV3 aclnnDynamicQuantV3)

@@ -69,6 +69,7 @@ int Launch(const std::string& name, void* workspace, uint64_t size, Executor* ex
 int RefuseArguments(const char* function, const char* rule);
 
 inline Family family() { return TheMachine().family; }
+inline int release() { return TheMachine().release; }
 
 template <class T>
 bool OneOf(const T& value, std::initializer_list<T> choices) {
@@ -95,8 +96,8 @@ inline DType CodeDType(In codes) {
   return codes->dtype == DType::kInt32 ? DType::kInt4 : codes->dtype;
 }
 
-inline TensorSpec MxScalesOf(Shape shape) {
-  shape.back() = CeilDiv(shape.back(), 64);
+inline TensorSpec MxScalesOf(Shape shape, int64_t axis = -1, int64_t block = 32) {
+  shape.end()[axis] = CeilDiv(shape.end()[axis], 2 * block);
   shape.push_back(2);
   return {DType::kFloat8E8M0, shape};
 }

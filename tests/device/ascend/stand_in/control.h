@@ -8,6 +8,7 @@
 //   CANN_STAND_IN_CHIP     a name such as Ascend910B3
 //   CANN_STAND_IN_DEVICES  how many there are
 //   CANN_STAND_IN_FAULTS   for a test in another process, a file of lines such as "2 hang"
+//   CANN_STAND_IN_VERSION  a version to report in place of its own, which changes nothing else
 #pragma once
 
 #include <cstdint>
@@ -42,6 +43,7 @@ struct Ledger {
   bool initialized = false;
   // Since the last aclInit.
   int64_t allocations = 0;
+  int64_t uploads = 0;
   int64_t discarded_executors = 0;
   std::map<std::string, int64_t> launches;  // By operator.
   std::vector<std::string> refusals;        // Of bad arguments; injected faults do not count.

@@ -23,6 +23,7 @@ enum Code : int32_t {
   kBadParameter = 100000,
   kNotInitialized = 100001,
   kInitializedTwice = 100002,
+  kBadFile = 100003,
   kBadDevice = 107001,
   kNoContext = 107002,
   kWrongContext = 107003,
@@ -91,7 +92,7 @@ struct Npu {
   bool has_infinity = false;
 };
 
-// Hold `mutex` for everything but the chip's name and family.
+// Hold `mutex` for everything but the chip's name and family, and the release.
 struct Machine {
   Fault FaultOf(int device);
   // The context of the calling thread, if it still exists.
@@ -108,6 +109,7 @@ struct Machine {
 
   std::string soc_name;
   Family family = Family::kOther;
+  int release = 0;  // 91 is CANN 9.1.
   int device_count = 0;
   std::string fault_file;
   bool caches_launches = true;

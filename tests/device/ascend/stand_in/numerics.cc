@@ -34,30 +34,41 @@ float RoundTo(DType dtype, float value) {
   return static_cast<float>(reference::RoundTo(dtype, value));
 }
 
-// Returns y and scale for the blocks of the last two dimensions.
-std::vector<Tensor> ByBlock(const TensorSpec& y, const std::vector<float>& values,
-                            reference::BlockSize block, DType scale_dtype, int64_t scales_per_band,
+// Numbers the blocks of the last two dimensions.
+struct Blocks {
+  int64_t count() const { return NumElements(shape) / columns / rows * bands * per_band; }
+  int64_t Of(int64_t element) const {
+    const int64_t band = element / columns / rows * bands + element / columns % rows / size.rows;
+    return band * per_band + element % columns / size.columns;
+  }
+
+  Shape shape;
+  reference::BlockSize size;
+  int64_t columns = shape.back();
+  int64_t rows = shape.size() > 1 ? shape.end()[-2] : 1;
+  int64_t bands = CeilDiv(rows, size.rows);
+  int64_t per_band = CeilDiv(columns, size.columns);
+};
+
+// Returns y and scale.
+std::vector<Tensor> ByBlock(DType to, const std::vector<float>& values, const Blocks& blocks,
+                            DType scale_dtype,
                             const std::function<reference::Code(float amax)>& scale_code,
-                            const std::function<float(float value, float amax)>& scaled) {
-  const int64_t columns = y.shape.back();
-  const int64_t rows = y.rank() > 1 ? y.shape[y.rank() - 2] : 1;
-  const int64_t bands = CeilDiv(rows, block.rows);
-  const auto block_of = [&](int64_t i) {
-    const int64_t band = i / columns / rows * bands + i / columns % rows / block.rows;
-    return band * scales_per_band + i % columns / block.columns;
-  };
-  std::vector<float> amaxes(y.num_elements() / columns / rows * bands * scales_per_band);
+                            const std::function<float(float value, float amax)>& scaled,
+                            reference::RoundMode rounding = reference::RoundMode::kNearest) {
+  std::vector<float> amaxes(blocks.count());
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    float& amax = amaxes[block_of(i)];
+    float& amax = amaxes[blocks.Of(i)];
     if (std::isnan(values[i]) || std::abs(values[i]) > amax) amax = std::abs(values[i]);
   }
   Codes codes(values.size());
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    codes[i] = Encode(y.dtype, scaled(values[i], amaxes[block_of(i)]));
+    codes[i] = Encode(to, scaled(values[i], amaxes[blocks.Of(i)]), rounding);
   }
   Codes scales(amaxes.size());
   std::ranges::transform(amaxes, scales.begin(), scale_code);
-  return {FromCodes(y, codes), FromCodes({scale_dtype, {std::ssize(scales)}}, scales)};
+  return {FromCodes({to, blocks.shape}, codes),
+          FromCodes({scale_dtype, {std::ssize(scales)}}, scales)};
 }
 
 reference::Code BitsOfFloat(float value) { return std::bit_cast<uint32_t>(value); }
@@ -103,8 +114,8 @@ Tensor Cast(const Tensor& x, DType to, Family family, bool saturates) {
   return reference::DTypeCast(x, to);
 }
 
-std::vector<Tensor> QuantizeRows(const Tensor& x, const std::optional<Tensor>& smooth_scales,
-                                 DType to, float limit, Family family) {
+std::vector<Tensor> QuantizeLines(const Tensor& x, const std::optional<Tensor>& smooth_scales,
+                                  reference::BlockSize line, DType to, float limit, Family family) {
   std::vector<float> values = FloatsOf(x);
   if (smooth_scales && family >= Family::kA2) {
     const std::vector<float> factors = FloatsOf(*smooth_scales);
@@ -112,7 +123,7 @@ std::vector<Tensor> QuantizeRows(const Tensor& x, const std::optional<Tensor>& s
   }
   const auto scale = [=](float amax) { return Flush(amax * (1 / limit)); };
   return ByBlock(
-      {to, x.spec.shape}, values, {1, x.spec.shape.back()}, kFloat32, 1,
+      to, values, {x.spec.shape, line}, kFloat32,
       [&](float amax) { return BitsOfFloat(scale(amax)); },
       [&](float value, float amax) {
         return family == Family::k950 ? RoughlyDivide(value, scale(amax)) : value * (limit / amax);
@@ -120,29 +131,53 @@ std::vector<Tensor> QuantizeRows(const Tensor& x, const std::optional<Tensor>& s
 }
 
 std::vector<Tensor> QuantizeBlocks(const Tensor& x, reference::BlockSize block, DType to,
-                                   Family family) {
+                                   float min_scale, Family family, int release) {
   const auto limit = static_cast<float>(reference::Largest(to));
+  std::vector<float> values = FloatsOf(x);
+  if (family == Family::kA2) {
+    return ByBlock(
+        to, values, {x.spec.shape, block}, kFloat32,
+        [&](float amax) { return BitsOfFloat(std::min(Flush(amax * (1 / limit)), 1 / min_scale)); },
+        [&](float value, float amax) {
+          return value * std::max(Flush(1 / amax) * limit, min_scale);
+        });
+  }
+  if (release < 91)
+    std::ranges::replace_if(values, [](float v) { return !std::isfinite(v); }, 0.0F);
   const auto scale = [=](float amax) {
-    return family == Family::k950 ? RoughlyDivide(amax, limit) : Flush(amax * (1 / limit));
+    const float quotient = RoughlyDivide(amax, limit);
+    return std::isfinite(amax) ? std::min(quotient, RoughlyDivide(1, min_scale)) : quotient;
   };
   return ByBlock(
-      {to, x.spec.shape}, FloatsOf(x), block, kFloat32, CeilDiv(x.spec.shape.back(), block.columns),
-      [&](float amax) { return BitsOfFloat(scale(amax)); },
-      [&](float value, float amax) {
-        return family == Family::k950 ? RoughlyDivide(value, scale(amax))
-                                      : value * (Flush(1 / amax) * limit);
-      });
+      to, values, {x.spec.shape, block}, kFloat32,
+      [&](float amax) { return BitsOfFloat(release < 90 ? 1 / scale(amax) : scale(amax)); },
+      [&](float value, float amax) { return RoughlyDivide(value, scale(amax)); });
 }
 
-std::vector<Tensor> QuantizeMx(const Tensor& x, DType to, float limit) {
-  return ByBlock(
-      {to, x.spec.shape}, FloatsOf(x), {1, 32}, kFloat8E8M0, 2 * CeilDiv(x.spec.shape.back(), 64),
-      [&](float amax) { return MxCode(amax, to, limit); },
+std::vector<Tensor> QuantizeMx(const Tensor& x, DType to, const MxMode& mode) {
+  Blocks blocks = {x.spec.shape, {mode.down ? mode.block : 1, mode.down ? 1 : mode.block}};
+  int64_t& along_axis = mode.down ? blocks.bands : blocks.per_band;
+  along_axis = RoundUp(along_axis, 2);
+  const auto raised = [&](float amax) { return amax > 0 ? std::max(amax, mode.least_amax) : amax; };
+  std::vector<Tensor> outputs = ByBlock(
+      to, FloatsOf(x), blocks, kFloat8E8M0,
+      [&](float amax) { return MxCode(raised(amax), to, mode.limit); },
       [&](float value, float amax) {
         if (!std::isfinite(amax)) return NAN;
         // A block of subnormals counts as zero.
-        return std::isnormal(amax) ? std::ldexp(value, 127 - MxCode(amax, to, limit)) : value * 0;
-      });
+        if (!std::isnormal(raised(amax))) return value * 0;
+        return Flush(std::ldexp(value, 127 - MxCode(raised(amax), to, mode.limit)));
+      },
+      mode.rounding);
+  if (!mode.down) return outputs;
+
+  const Codes by_band = CodesOf(outputs[1]);
+  Codes in_turn(by_band.size());
+  for (int64_t i = 0; i < std::ssize(by_band); ++i) {
+    const int64_t band = i / blocks.columns;
+    in_turn[(band / 2 * blocks.columns + i % blocks.columns) * 2 + band % 2] = by_band[i];
+  }
+  return {outputs[0], FromCodes(outputs[1].spec, in_turn)};
 }
 
 std::vector<Tensor> FlatQuantInt4(const Tensor& u, float clip_ratio) {
@@ -150,11 +185,70 @@ std::vector<Tensor> FlatQuantInt4(const Tensor& u, float clip_ratio) {
   for (float& value : values) value = RoundTo(kFloat16, value);
   const int64_t token = u.spec.shape[1] * u.spec.shape[2];
   return ByBlock(
-      {kInt4, {u.spec.shape[0], token}}, values, {1, token}, kFloat32, 1,
+      kInt4, values, {{u.spec.shape[0], token}, {1, token}}, kFloat32,
       [&](float amax) { return BitsOfFloat(amax * clip_ratio / 7); },
       [&](float value, float amax) {
         return RoundTo(kFloat16, value * (amax == 0 ? 7 : 7 / clip_ratio / amax));
       });
+}
+
+std::vector<Tensor> QuantizeRanges(const Tensor& x, reference::BlockSize line, DType to,
+                                   Family family) {
+  const Blocks blocks = {x.spec.shape, line};
+  const std::vector<float> values = FloatsOf(x);
+  std::vector<float> lows(blocks.count(), INFINITY);
+  std::vector<float> highs(blocks.count(), -INFINITY);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t j = blocks.Of(i);
+    lows[j] = std::min(lows[j], values[i]);
+    if (std::isnan(values[i]) || values[i] > highs[j]) highs[j] = values[i];
+  }
+  const auto most = static_cast<float>(reference::Largest(to));
+  const float steps = 2 * most + 1;
+  std::vector<float> scales;
+  std::vector<float> offsets;
+  for (int64_t j = 0; j < blocks.count(); ++j) {
+    const float width = highs[j] - lows[j];
+    scales.push_back(family == Family::k950 ? Flush(width * (1 / steps))
+                                            : std::max(width / steps, 1e-12F));
+    offsets.push_back(most - highs[j] / scales[j]);
+  }
+  Codes codes;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t j = blocks.Of(i);
+    const float quotient =
+        family == Family::k950 ? RoughlyDivide(values[i], scales[j]) : values[i] * (1 / scales[j]);
+    codes.push_back(Encode(to, quotient + offsets[j]));
+  }
+  const TensorSpec each = {kFloat32, {blocks.count()}};
+  return {FromCodes({to, x.spec.shape}, codes), reference::FromFloats(each, scales),
+          reference::FromFloats(each, offsets)};
+}
+
+Tensor QuantMatmul(reference::MatmulArguments arguments, Family family) {
+  const DType to = arguments.dtype;
+  if (to == kInt32) return reference::QuantMatmul(arguments);
+  Tensor& scale = arguments.scale.value();
+  Codes words = CodesOf(scale);
+  if (scale.spec.dtype == kUint64) scale.spec.dtype = kInt64;
+  // One scale for all goes through the matrix unit, which keeps 19 bits of it.
+  if (family == Family::k950 && scale.spec == TensorSpec{kFloat32, {1}})
+    scale = FromCodes(scale.spec, {words[0] >> 13 << 13});
+  arguments.dtype = kFloat32;
+  const Tensor exact = reference::QuantMatmul(arguments);
+  // No source says whether it saturates, so this assumes the worse.
+  if (to != kInt8) return Narrow(exact, to, /*saturates=*/true);
+
+  // It rounds to 9 bits, adds the offset, and saturates to a byte that bit 46 makes signed.
+  Codes codes;
+  const std::vector<float> values = FloatsOf(exact);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const reference::Code word = words[i % words.size()];
+    const auto offset = static_cast<float>(static_cast<int64_t>(word << 18) >> 55);
+    const float sum = std::clamp(std::rint(values[i]), -256.0F, 255.0F) + offset;
+    codes.push_back(Encode((word >> 46) % 2 == 1 ? kInt8 : kUint8, sum));
+  }
+  return FromCodes({to, exact.spec.shape}, codes);
 }
 
 }  // namespace quantd::stand_in::numerics

@@ -1,8 +1,11 @@
 // libacl_rt.so, or libascendcl.so.
+#include <dlfcn.h>
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <utility>
 
 #include "tests/device/ascend/stand_in/machine.h"
@@ -24,6 +27,14 @@ Family FamilyOf(const std::string& soc_name) {
                                                          {"Ascend910_9391", Family::kA2},
                                                          {"Ascend950PR_9599", Family::k950}};
   return families.contains(soc_name) ? families.at(soc_name) : Family::kOther;
+}
+
+// The name of the folder that this library was loaded from, such as "9.1".
+std::string ReleaseName() {
+  Dl_info library = {};
+  dladdr(reinterpret_cast<void*>(&FamilyOf), &library);
+  const std::string name = std::filesystem::path(library.dli_fname).parent_path().filename();
+  return name == "old" ? "8.5" : name;
 }
 
 Code CheckDevice(int32_t device) {
@@ -77,6 +88,7 @@ int aclInit(const char* /*configuration*/) {
   machine.ledger = {.initialized = true};
   machine.soc_name = Variable("CANN_STAND_IN_CHIP", "Ascend910B3");
   machine.family = FamilyOf(machine.soc_name);
+  machine.release = std::stoi(ReleaseName().erase(1, 1));
   machine.device_count = std::stoi(Variable("CANN_STAND_IN_DEVICES", "1"));
   machine.fault_file = Variable("CANN_STAND_IN_FAULTS", "");
   machine.caches_launches = std::getenv("DISABLE_L2_CACHE") == nullptr;
@@ -101,6 +113,15 @@ const char* aclGetRecentErrMsg() {
   thread_local std::string taken;
   taken = std::exchange(ThisThread().error, "");
   return taken.empty() ? nullptr : taken.c_str();
+}
+
+// CANN reads it from a file in its installation.
+int aclsysGetVersionStr(char* package, char* version) {
+  if (std::getenv("ASCEND_HOME_PATH") == nullptr || package != std::string("ops_nn"))
+    return Fail(kBadFile, "no version.info");
+  const std::string own = ReleaseName() + ".0";
+  std::snprintf(version, 128, "%s", Variable("CANN_STAND_IN_VERSION", own.c_str()).c_str());
+  return kOk;
 }
 
 const char* aclrtGetSocName() { return machine.soc_name.c_str(); }
@@ -227,6 +248,7 @@ int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t size, int k
     return Refuse(kUnaligned, "a copy does not start on 64 bytes");
   }
   const bool upload = kind == 1;
+  machine.ledger.uploads += upload ? 1 : 0;
   const Region source = machine.Resolve(from, size, upload ? kHost : stream->device, "a source");
   const Region target = machine.Resolve(to, room, upload ? stream->device : kHost, "a target");
   stream->tasks.push_back({.run = [=](Fault) { std::memcpy(target.bytes, source.bytes, size); }});

@@ -118,14 +118,15 @@ int aclnnAscendAntiQuantGetWorkspaceSize(In x, In scale, In offset, int64_t type
   STAND_IN_REQUIRE(x && scale && y && family() >= k310P && !sqrt_mode);
   const DType from = CodeDType(x);
   STAND_IN_REQUIRE(from == kInt8 || (from == kInt4 && family() >= kA2) ||
-                   (IsFloat8(from) && family() == k950));
+                   (IsFloat8(from) && family() == k950 && release() >= 91));
   STAND_IN_REQUIRE(DTypeOf(type) == y->dtype && IsFloat(y->dtype) && y->dtype != kFloat32);
   STAND_IN_REQUIRE(HoldsCodesOf(x, y) && (!offset || Alike(offset, scale)));
   STAND_IN_REQUIRE(scale->dtype == kFloat32 ||
                    (scale->dtype == kBFloat16 && family() >= kA2 && IsInteger(from)));
   // Where both would fit, it takes the last axis.
   const int axis = RunsAlong(scale, y, -1) ? -1 : -2;
-  STAND_IN_REQUIRE(family() == k950 ? RunsAlong(scale, y, axis) : axis == -1 && scale->rank() == 1);
+  STAND_IN_REQUIRE(family() == k950 && release() >= 91 ? RunsAlong(scale, y, axis)
+                                                       : axis == -1 && scale->rank() == 1);
 
   const auto compute = [from, to = y->dtype, axis](const Operands& in) {
     std::optional<Tensor> zero_points = in.inputs[2];
