@@ -1,6 +1,7 @@
 #include "runtime/in_place.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstring>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/math.h"
 #include "base/status_macros.h"
 
 namespace quantd {
@@ -86,6 +88,15 @@ absl::Status Run(DevicePool& pool, const Request& request, const Plan& plan,
   return absl::OkStatus();
 }
 
+// Shares one run of them, so that nothing is allocated or filled.
+absl::Cord Zeros(int64_t size) {
+  static std::array<char, kMiB> run;  // Not const, which would store it in the program's file.
+  absl::Cord zeros;
+  for (int64_t left = size; left > 0; left -= kMiB)
+    zeros.Append(Borrow(run.data(), std::min(left, kMiB)));
+  return zeros;
+}
+
 absl::Status Enqueue(Stream& stream, const Request& request, const PlannedRequest& planned,
                      absl::Span<const StreamInput> inputs, absl::Span<void* const> outputs) {
   const Plan& plan = planned.plan;
@@ -104,10 +115,11 @@ absl::Status Enqueue(Stream& stream, const Request& request, const PlannedReques
     } else {
       const auto& [name, spec] = request.inputs[i];
       operands.residents.push_back({inputs[i].on_device, spec.dtype, spec.num_elements()});
-      // Zeros pass every check, and give the computation its sizes.
-      residents[name] = {spec, inputs[i].on_host != nullptr
-                                   ? Borrow(inputs[i].on_host, spec.num_bytes())
-                                   : absl::Cord(std::string(spec.num_bytes(), '\0'))};
+      Tensor& resident = residents[name] = {spec};
+      if (std::ranges::contains(plan.kept_inputs, name)) continue;
+      // Zeros pass the checks of scales, and give the computation its sizes.
+      resident.bytes = inputs[i].on_host != nullptr ? Borrow(inputs[i].on_host, spec.num_bytes())
+                                                    : Zeros(spec.num_bytes());
     }
   }
   Launch launch = plan.launch;

@@ -11,21 +11,15 @@ HWY_BEFORE_NAMESPACE();
 namespace quantd::cpu::HWY_NAMESPACE {
 namespace {
 
+#define QUANTD_LANE_FN HWY_INLINE
+#include "device/directed_rounding-inl.h"
+#undef QUANTD_LANE_FN
+
 // Each of these returns values that encoding, which rounds to nearest even, takes to the right
 // code.
 template <class Format>
 HWY_INLINE Step Rounded(Format, Step x, Rounding /*rounding*/) {
   return x;
-}
-
-template <MiniFloatFormat Format>
-  requires(Format::kBits == 4)
-HWY_INLINE Floats Directed(Format, Floats x, Rounding rounding) {
-  // A tie's last bit is 0, so setting that moves it outwards, and no other value past it.
-  if (rounding == Rounding::kTiesAway) return AsFloats(AsWords(x) | Splat(1U));
-  const Words binade = Max(AsWords(x) & Splat(kInfinityBits), Splat(Format::kRebias + (1U << 23)));
-  const Floats step = AsFloats(binade - Splat(Format::kFractionBits << 23));
-  return RoundToIntegral<Rounding::kFloor>(x / step) * step;
 }
 
 template <MiniFloatFormat Format>

@@ -69,7 +69,7 @@ absl::Status CudaAlgebra::Wait() {
 
 absl::StatusOr<uint8_t*> CudaAlgebra::AllocateAligned(int64_t bytes) const {
   QUANTD_ASSIGN_OR_RETURN(uint8_t* const start, queue_.allocate(bytes + kDenseAlignment));
-  return start + (-reinterpret_cast<uintptr_t>(start) % kDenseAlignment);
+  return AlignedForDense(start);
 }
 
 void* CudaAlgebra::Allocate(int64_t bytes) {

@@ -54,7 +54,7 @@ absl::Status ClaimCalibration(const Launch& launch) {
                                                    " tokens or columns, but there are ", side));
     }
   }
-  return FindLibraries().status();
+  return FindLapack().status();
 }
 
 Calibrator::~Calibrator() {
@@ -69,7 +69,7 @@ absl::StatusOr<double> Calibrator::Enqueue(const Launch& launch, const solver::T
         Check(cudaMallocHost(&pinned, CudaAlgebra::kPinnedBytes), "pinning memory"));
     pinned_ = static_cast<uint8_t*>(pinned);
   }
-  if (dense_ == nullptr) dense_ = std::make_unique<Dense>(*FindLibraries());
+  if (dense_ == nullptr) dense_ = std::make_unique<Dense>();
   CudaAlgebra algebra(queue, *dense_, pinned_);
   QUANTD_RETURN_IF_ERROR(ComputeAligned(launch, tensors, algebra));
   return algebra.multiply_adds();

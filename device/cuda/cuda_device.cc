@@ -126,7 +126,7 @@ class CudaKernel final : public Kernel {
   absl::StatusOr<DeviceArrays> ResidentsThrough(Lane& lane) {
     const std::lock_guard lock(mutex_);
     if (!residents_ || absl::IsResourceExhausted(residents_->status())) {
-      residents_ = lane.Upload(ResidentsOf(launch_->computation));
+      residents_ = lane.Prepare(launch_->computation);
     }
     QUANTD_RETURN_IF_ERROR(residents_->status());
     return (*residents_)->arrays;

@@ -1,8 +1,6 @@
 #include "device/cuda/cuda_stream.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -11,7 +9,7 @@
 #include "device/cuda/calibrator.h"
 #include "device/cuda/enqueue.h"
 #include "device/cuda/gpu.h"
-#include "device/cuda/kernels.h"
+#include "device/cuda/idle.h"
 #include "device/cuda/residents.h"
 #include "device/cuda/routing.h"
 
@@ -37,24 +35,6 @@ absl::Status CheckCurrentGpu() {
       absl::StrFormat("the GPU is older than sm_%d0", kOldestComputeCapability));
 }
 
-// Lends out calibrators, which take long to make. They last until the process ends.
-class IdleCalibrators {
- public:
-  static std::shared_ptr<Calibrator> Borrow(int ordinal) {
-    static auto* const self = new IdleCalibrators;
-    const std::lock_guard lock(self->mutex_);
-    auto idle = self->by_gpu_.extract(ordinal);
-    return {idle ? idle.mapped() : new Calibrator, [ordinal](Calibrator* calibrator) {
-              const std::lock_guard returning(self->mutex_);
-              self->by_gpu_.emplace(ordinal, calibrator);
-            }};
-  }
-
- private:
-  std::mutex mutex_;
-  std::multimap<int, Calibrator*> by_gpu_;
-};
-
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(CudaStreamOptions options)
@@ -64,7 +44,7 @@ class CudaStream final : public Stream {
     QUANTD_RETURN_IF_ERROR(Claim(launch));
     QUANTD_RETURN_IF_ERROR(CheckCurrentGpu());
     if (Calibrations::Has(launch.computation)) return Calibrate(launch, operands);
-    return Check(EnqueueSlabs(launch, operands), "launching a kernel");
+    return EnqueueSlabs(launch, operands);
   }
 
  private:
@@ -72,8 +52,8 @@ class CudaStream final : public Stream {
     return bytes == 0 ? nullptr : options_.allocate(RoundUp(bytes, kArrayAlignment));
   }
 
-  cudaError_t Copy(void* to, const void* from, int64_t bytes) const {
-    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_);
+  absl::Status Copy(void* to, const void* from, int64_t bytes) const {
+    return Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copying");
   }
 
   absl::Status Calibrate(const Launch& launch, const StreamOperands& operands) const {
@@ -86,31 +66,33 @@ class CudaStream final : public Stream {
                          [this](double /*multiply_adds*/) {
                            return Check(cudaStreamSynchronize(stream_), "calibrating");
                          }};
-    int ordinal = 0;
-    QUANTD_RETURN_IF_ERROR(Check(cudaGetDevice(&ordinal), "finding the GPU"));
-    return IdleCalibrators::Borrow(ordinal)->Enqueue(launch, {inputs, outputs}, queue).status();
+    QUANTD_ASSIGN_OR_RETURN(const auto calibrator, Idle<Calibrator>::Borrow());
+    return calibrator->Enqueue(launch, {inputs, outputs}, queue).status();
   }
 
-  cudaError_t EnqueueSlabs(const Launch& launch, const StreamOperands& operands) const {
+  absl::Status EnqueueSlabs(const Launch& launch, const StreamOperands& operands) const {
     const Partition& partition = launch.partition;
     int64_t step = std::min(partition.UnitsWithin(options_.slab_bytes), partition.units);
     // So many even units keep every slab aligned.
     if (kArrayAlignment < step && step < partition.units) step -= step % kArrayAlignment;
-    DeviceSlab slab = {.scratch = Allocate(ScratchBytes(launch.computation, step))};
-    QUANTD_CUDA_TRY(EnqueueResidents(
-        launch.computation, operands.residents, [this](int64_t bytes) { return Allocate(bytes); },
-        stream_, slab.residents));
+    DeviceSlab slab = {.scratch = Allocate(ScratchBytes(launch.computation, step)),
+                       .knows_residents = false};
+    QUANTD_RETURN_IF_ERROR(
+        Check(EnqueueResidents(
+                  launch.computation, operands.residents,
+                  [this](int64_t bytes) { return Allocate(bytes); }, stream_, slab.residents),
+              "laying out the resident inputs"));
     for (; slab.first_unit < partition.units; slab.first_unit += step) {
       slab.num_units = std::min(step, partition.units - slab.first_unit);
-      QUANTD_CUDA_TRY(EnqueueAligned(launch, operands, slab));
+      QUANTD_RETURN_IF_ERROR(EnqueueAligned(launch, operands, slab));
     }
-    return cudaSuccess;
+    return absl::OkStatus();
   }
 
   // A part of a tensor that does not start aligned passes through a copy. A slab may write a few
   // bytes past its end, which the next one then overwrites.
-  cudaError_t EnqueueAligned(const Launch& launch, const StreamOperands& operands,
-                             DeviceSlab slab) const {
+  absl::Status EnqueueAligned(const Launch& launch, const StreamOperands& operands,
+                              DeviceSlab slab) const {
     const auto part_of = [&](const void* tensor, const Slicing& slicing) {
       const int64_t size = slicing.SizeOf(slab.first_unit, slab.num_units);
       auto* const start = static_cast<uint8_t*>(const_cast<void*>(tensor));
@@ -123,17 +105,17 @@ class CudaStream final : public Stream {
       const absl::Span<uint8_t> part = part_of(operands.inputs[i], launch.partition.inputs[i]);
       slab.inputs[i] = room_for(part);
       if (slab.inputs[i] != part.data())
-        QUANTD_CUDA_TRY(Copy(slab.inputs[i], part.data(), std::ssize(part)));
+        QUANTD_RETURN_IF_ERROR(Copy(slab.inputs[i], part.data(), std::ssize(part)));
     }
     for (size_t i = 0; i < operands.outputs.size(); ++i)
       slab.outputs[i] = room_for(part_of(operands.outputs[i], launch.partition.outputs[i]));
-    QUANTD_CUDA_TRY(EnqueueSlab(launch, slab, stream_));
+    QUANTD_RETURN_IF_ERROR(EnqueueSlab(launch, slab, stream_));
     for (size_t i = 0; i < operands.outputs.size(); ++i) {
       const absl::Span<uint8_t> part = part_of(operands.outputs[i], launch.partition.outputs[i]);
       if (slab.outputs[i] != part.data())
-        QUANTD_CUDA_TRY(Copy(part.data(), slab.outputs[i], std::ssize(part)));
+        QUANTD_RETURN_IF_ERROR(Copy(part.data(), slab.outputs[i], std::ssize(part)));
     }
-    return cudaSuccess;
+    return absl::OkStatus();
   }
 
   const CudaStreamOptions options_;

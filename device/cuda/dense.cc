@@ -3,6 +3,7 @@
 #include "device/cuda/dense.h"
 
 #include <algorithm>
+#include <concepts>
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
@@ -16,8 +17,9 @@ using solver::View;
 template <class Result>
 absl::Status Outcome(Result result, absl::string_view function) {
   if (result == Result::kDone) return absl::OkStatus();
-  // A release that does not suit this GPU or driver says nothing against the GPU.
-  const bool is_unsuited = result == Result::kNotInitialized || result == Result::kWrongChip;
+  // A release that does not suit this GPU, its driver or this shape says nothing against the GPU.
+  const bool is_unsuited = result == Result::kNotInitialized || result == Result::kWrongChip ||
+                           result == Result::kNotSupported;
   return {result == Result::kNoMemory ? absl::StatusCode::kResourceExhausted
           : is_unsuited               ? absl::StatusCode::kUnimplemented
                                       : absl::StatusCode::kInternal,
@@ -36,19 +38,18 @@ Operand OperandOf(const View& view) {
   return {is_transposed ? Blas::kTransposed : Blas::kAsItIs,
           view.dtype == DType::kFloat32   ? Blas::kFloat32
           : view.dtype == DType::kFloat16 ? Blas::kFloat16
+          : view.dtype == DType::kInt8    ? Blas::kInt8
                                           : Blas::kBFloat16,
           static_cast<int>(is_transposed ? view.column_step : view.row_step)};
 }
 
 }  // namespace
 
-Dense::~Dense() {
-  if (options_ != nullptr) lapack_.destroy_options(options_);
-  if (lapack_handle_ != nullptr) lapack_.destroy(lapack_handle_);
+Multiplier::~Multiplier() {
   if (blas_handle_ != nullptr) blas_.destroy(blas_handle_);
 }
 
-absl::Status Dense::Use(cudaStream_t stream, void* workspace) {
+absl::Status Multiplier::Use(cudaStream_t stream, void* workspace) {
   if (blas_handle_ == nullptr) {
     Blas::Handle handle = nullptr;
     QUANTD_RETURN_IF_ERROR(Outcome(blas_.create(&handle), "cublasCreate"));
@@ -61,16 +62,33 @@ absl::Status Dense::Use(cudaStream_t stream, void* workspace) {
                  "cublasSetWorkspace");
 }
 
-absl::Status Dense::Multiply(const solver::Product& product) {
-  const Operand a = OperandOf(product.a);
-  const Operand b = OperandOf(product.b);
-  const Matrix& c = product.c;
-  const float c_factor = product.adds ? 1 : 0;
-  return Outcome(blas_.gemm(blas_handle_, b.operation, a.operation, c.columns, c.rows,
-                            product.a.columns, &product.factor, product.b.data, b.type, b.stride,
-                            product.a.data, a.type, a.stride, &c_factor, c.data, Blas::kFloat32,
-                            c.stride, Blas::kFloat32Sums, Blas::kAnyAlgorithm),
-                 "cublasGemmEx");
+template <class Sum>
+absl::Status Multiplier::Gemm(Sum factor, const View& a, const View& b, Sum c_factor, void* c,
+                              int64_t stride) {
+  constexpr bool kIsInteger = std::same_as<Sum, int32_t>;
+  const Operand of_a = OperandOf(a);
+  const Operand of_b = OperandOf(b);
+  return Outcome(
+      blas_.gemm(blas_handle_, of_b.operation, of_a.operation, b.columns, a.rows, a.columns,
+                 &factor, b.data, of_b.type, of_b.stride, a.data, of_a.type, of_a.stride, &c_factor,
+                 c, kIsInteger ? Blas::kInt32 : Blas::kFloat32, stride,
+                 kIsInteger ? Blas::kInt32Sums : Blas::kFloat32Sums, Blas::kAnyAlgorithm),
+      "cublasGemmEx");
+}
+
+absl::Status Multiplier::Multiply(const solver::Product& product) {
+  return Gemm<float>(product.factor, product.a, product.b, product.adds ? 1 : 0, product.c.data,
+                     product.c.stride);
+}
+
+absl::Status Multiplier::Multiply(const View& a, const View& b, void* sums, int64_t stride) {
+  return a.dtype == DType::kInt8 ? Gemm<int32_t>(1, a, b, 0, sums, stride)
+                                 : Gemm<float>(1, a, b, 0, sums, stride);
+}
+
+Dense::~Dense() {
+  if (options_ != nullptr) lapack_.destroy_options(options_);
+  if (lapack_handle_ != nullptr) lapack_.destroy(lapack_handle_);
 }
 
 absl::Status Dense::Divide(const Matrix& m, const Matrix& factor, bool transposed) {

@@ -1,5 +1,6 @@
 // The tiled kernels that choose their own scales.
 #include <array>
+#include <type_traits>
 
 #include "device/cuda/kernels.h"
 #include "device/cuda/tile.cuh"
@@ -34,6 +35,7 @@ __global__ __launch_bounds__(Teams::kMaxSize) void QuantizeBlocksKernel(const Op
   });
 }
 
+template <Rounding kRounding>
 QUANTD_TILED_KERNEL void QuantizeMxKernel(const Operands a, const Spread spread, float limit) {
   const Places places = spread.PlacesOf(ThreadIndex());
   Tile tile = LoadTile(FloatInputFormats{}, a.x, places);
@@ -45,8 +47,12 @@ QUANTD_TILED_KERNEL void QuantizeMxKernel(const Operands a, const Spread spread,
     own = scalar::Select(k == threadIdx.x % kMxLanes, places[k], own);
   }
   if (own != kNowhere) a.scales.data[a.map.mx.PieceOf(own * kChunkElements)] = code;
-  StoreTile(TiledMxFormats{}, a.y, places, tile,
-            [](auto format, const Chunk& chunk) { return EncodeChunk(format, chunk); });
+  using Formats = std::conditional_t<kRounding == Rounding::kNearest, TiledMxFormats,
+                                     FormatList<Float4E2M1, Float4E1M2>>;
+  StoreTile(Formats{}, a.y, places, tile, [](auto format, const Chunk& chunk) {
+    return EncodeChunk(format,
+                       Generate<Chunk>([&](int i) { return Round(format, kRounding, chunk[i]); }));
+  });
 }
 
 QUANTD_TILED_KERNEL void FindAmaxKernel(const Operands a, const Spread spread, float* amax) {
@@ -74,10 +80,13 @@ cudaError_t QuantizeBlocksTiled(const Operands& operands, const Teams& teams, ui
                  operands, teams, blocks, rule);
 }
 
-cudaError_t QuantizeMxTiled(const Operands& operands, float limit, cudaStream_t stream) {
+cudaError_t QuantizeMxTiled(const Operands& operands, float limit, Rounding rounding,
+                            cudaStream_t stream) {
   const Spread spread(operands.elements, 1);
-  return Enqueue(QuantizeMxKernel, spread.threads(), kTileBlockThreads, 0, stream, operands, spread,
-                 limit);
+  auto* kernel = QuantizeMxKernel<Rounding::kNearest>;
+  if (rounding == Rounding::kTiesAway) kernel = QuantizeMxKernel<Rounding::kTiesAway>;
+  if (rounding == Rounding::kFloor) kernel = QuantizeMxKernel<Rounding::kFloor>;
+  return Enqueue(kernel, spread.threads(), kTileBlockThreads, 0, stream, operands, spread, limit);
 }
 
 cudaError_t FindAmaxTiled(const Operands& operands, float* amax, cudaStream_t stream) {

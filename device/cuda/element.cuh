@@ -9,6 +9,14 @@
 
 #define QUANTD_DEVICE_FN __device__ __forceinline__
 
+namespace quantd::scalar {
+
+#define QUANTD_LANE_FN QUANTD_DEVICE_FN
+#include "device/directed_rounding-inl.h"
+#undef QUANTD_LANE_FN
+
+}  // namespace quantd::scalar
+
 namespace quantd::cuda {
 
 inline constexpr uint32_t kWholeWarp = ~0U;
@@ -60,11 +68,17 @@ QUANTD_DEVICE_FN float DecodeAs(Formats formats, DType dtype, uint32_t code) {
 using ScaleFormats = FormatList<Float32, Float8E8M0, BFloat16, Float16>;
 using ZeroPointFormats = FormatList<Float32, Int8, Uint8, Int32, BFloat16, Float16>;
 
-QUANTD_DEVICE_FN float Round(Rounding rounding, float x) {
-  if (rounding == Rounding::kFloor) return scalar::RoundToIntegral<Rounding::kFloor>(x);
-  if (rounding == Rounding::kCeil) return scalar::RoundToIntegral<Rounding::kCeil>(x);
-  if (rounding == Rounding::kTruncate) return scalar::RoundToIntegral<Rounding::kTruncate>(x);
-  return x;  // Encoding rounds to nearest.
+// Returns a value that encoding, which rounds to nearest, takes to the right code.
+template <class Format>
+QUANTD_DEVICE_FN float Round(Format format, Rounding rounding, float x) {
+  if constexpr (IntegerFormat<Format>) {
+    if (rounding == Rounding::kFloor) return scalar::RoundToIntegral<Rounding::kFloor>(x);
+    if (rounding == Rounding::kCeil) return scalar::RoundToIntegral<Rounding::kCeil>(x);
+    if (rounding == Rounding::kTruncate) return scalar::RoundToIntegral<Rounding::kTruncate>(x);
+  } else if constexpr (Format::kBits == 4) {
+    if (rounding != Rounding::kNearest) return scalar::Directed(format, x, rounding);
+  }
+  return x;
 }
 
 QUANTD_DEVICE_FN uint64_t Joined(uint32_t code) { return code; }
@@ -82,7 +96,8 @@ struct ChosenScale {
   float factor;  // What the block is divided by, or for MX multiplied by.
 };
 
-QUANTD_DEVICE_FN ChosenScale ChooseScale(const ScaleRule& rule, DType dtype, float amax) {
+QUANTD_DEVICE_FN ChosenScale ChooseScale(const ScaleRule& rule, DType dtype, float amax,
+                                         float ceiling = Float32::kMax) {
   if (rule.kind == ScaleRule::Kind::kMx) {
     const uint32_t code = scalar::MxScaleCode(amax, rule.parameter);
     return {code, scalar::MxMultiplier(code)};
@@ -92,7 +107,8 @@ QUANTD_DEVICE_FN ChosenScale ChooseScale(const ScaleRule& rule, DType dtype, flo
     return {code, scalar::AsFloats(code)};
   }
   return Visit(FloatInputFormats{}, dtype, [&]<class Scale>(Scale format) {
-    const uint32_t code = scalar::BlockScaleCode<Scale>(amax, rule.parameter, rule.scale_floor);
+    const uint32_t code = scalar::BlockScaleCode<Scale>(amax, rule.parameter, rule.scale_floor,
+                                                        /*global_scale=*/1, ceiling);
     return ChosenScale{code, scalar::Decode(format, code)};
   });
 }

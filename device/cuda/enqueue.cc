@@ -1,8 +1,11 @@
 #include "device/cuda/enqueue.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "device/cuda/gpu.h"
 #include "device/cuda/kernels.h"
+#include "device/cuda/matmul.h"
 #include "device/cuda/residents.h"
 #include "device/cuda/routing.h"
 #include "device/scalar_rules.h"
@@ -34,6 +37,7 @@ int64_t ScratchOf(const FlatQuant& c, int64_t tokens) {
          FloatBytes(tokens * 2 * CeilDiv(c.rows * c.columns, kMxPair));
 }
 
+int64_t ScratchOf(const QuantMatmul& c, int64_t units) { return MatmulScratchBytes(c, units); }
 int64_t ScratchOf(const auto& /*computation*/, int64_t /*units*/) { return 0; }
 
 // ---- Enqueuing
@@ -45,7 +49,12 @@ class Enqueuer {
       : partition_(partition), slab_(slab), tuned_(tuned), stream_(stream) {}
 
   cudaError_t operator()(const Quantize& c) const {
-    return QuantizeGiven(WithChannels(c), c.scaling, c.rounding);
+    const auto is_finite = [](float value) { return std::isfinite(value); };
+    const bool suits_tiles =
+        c.channels.zero_points.empty() || (IsInteger(c.y) && BitsOf(c.y) >= 8) ||
+        (slab_.knows_residents && std::ranges::all_of(c.channels.zero_points, is_finite));
+    if (suits_tiles) return QuantizeGiven(WithChannels(c), c.scaling, c.rounding);
+    return QuantizeGeneral(WithChannels(c), c.scaling, c.rounding, stream_);
   }
 
   cudaError_t operator()(const Convert& c) const {
@@ -84,8 +93,14 @@ class Enqueuer {
     const ScaleRule rule = c.scales.is_mx()
                                ? MxRule(c.y, c.dst_type_max)
                                : ScaleRule{ScaleRule::Kind::kBlock, c.dst_type_max, c.scale_floor};
-    return QuantizeBlocks(operands, c.scales.grid, slab_.first_unit, slab_.num_units, rule,
-                          slab_.scratch);
+    const BlockGrid& grid = c.scales.grid;
+    operands.map = ScaleMap::ForBlocks(grid, slab_.first_unit);
+    const int64_t blocks = slab_.num_units * grid.blocks_per_unit();
+    if (!NeedsSteps(c))
+      return QuantizeBlocks(operands, grid, blocks, rule, c.rounding, slab_.scratch);
+    return QuantizeInSteps(
+        operands, blocks, rule, c.rounding, slab_.scratch,
+        {c.amax_floor, c.scale_ceiling.value_or(Float32::kMax), ScaleOrder(grid)});
   }
 
   cudaError_t operator()(const ChannelDequantize& c) const { return Dequantize(WithChannels(c)); }
@@ -95,7 +110,7 @@ class Enqueuer {
     operands.scales = {slab_.inputs[1], c.scales.dtype};
     if (c.scales.zero_points) operands.zero_points = {slab_.inputs[2], *c.scales.zero_points};
     operands.map = MapOf(c, slab_.first_unit);
-    return Dequantize(operands);
+    return Dequantize(operands, ScaleOrder(c.scales.grid));
   }
 
  private:
@@ -128,7 +143,7 @@ class Enqueuer {
 
   // Enqueues whichever of two kernels for the same work can do it, and for seams both.
   template <class... Arguments>
-  cudaError_t EnqueueEither(auto* tiled, auto* general, Operands operands,
+  cudaError_t EnqueueEither(auto* tiled, const auto& general, Operands operands,
                             Arguments... arguments) const {
     if (tuned_ && operands.map.grain != Grain::kElement && operands.smooth_scales == nullptr) {
       QUANTD_CUDA_TRY(tiled(operands, arguments..., stream_));
@@ -142,37 +157,41 @@ class Enqueuer {
     return EnqueueEither(QuantizeTiled, QuantizeGeneral, operands, scaling, rounding);
   }
 
-  cudaError_t Dequantize(const Operands& operands) const {
-    return EnqueueEither(DequantizeTiled, DequantizeGeneral, operands);
+  // Scales that take turns are for blocks of one column, which never reach the tiled kernel.
+  cudaError_t Dequantize(const Operands& operands, ScaleOrder order = {}) const {
+    const auto general = [&](const Operands& rest, cudaStream_t stream) {
+      return DequantizeGeneral(rest, order, stream);
+    };
+    return EnqueueEither(DequantizeTiled, general, operands);
   }
 
   // Reads x twice: for the scales, and then for the codes.
-  cudaError_t QuantizeInSteps(Operands operands, int64_t blocks, ScaleRule rule,
-                              uint8_t* scratch) const {
+  cudaError_t QuantizeInSteps(Operands operands, int64_t blocks, ScaleRule rule, Rounding rounding,
+                              uint8_t* scratch, ScaleOptions options = {}) const {
     auto* amax = reinterpret_cast<float*>(scratch);
     QUANTD_CUDA_TRY(cudaMemsetAsync(amax, 0, FloatBytes(blocks), stream_));
     QUANTD_CUDA_TRY(EnqueueEither(FindAmaxTiled, FindAmaxGeneral, operands, amax));
-    QUANTD_CUDA_TRY(ChooseScalesGeneral(amax, operands.scales, blocks, rule, stream_));
+    QUANTD_CUDA_TRY(ChooseScalesGeneral(amax, operands.scales, blocks, rule, options, stream_));
     operands.scales = {amax, DType::kFloat32};
-    const bool mx = rule.kind == ScaleRule::Kind::kMx;
-    return QuantizeGiven(operands, mx ? Scaling::kMultiply : Scaling::kDivide, Rounding::kNearest);
+    const Scaling scaling =
+        rule.kind == ScaleRule::Kind::kMx ? Scaling::kMultiply : Scaling::kDivide;
+    return rounding == Rounding::kNearest ? QuantizeGiven(operands, scaling, rounding)
+                                          : QuantizeGeneral(operands, scaling, rounding, stream_);
   }
 
-  cudaError_t QuantizeBlocks(Operands operands, const BlockGrid& grid, int64_t first_unit,
-                             int64_t units, ScaleRule rule, uint8_t* scratch) const {
-    operands.map = ScaleMap::ForBlocks(grid, first_unit);
-    const int64_t blocks = units * grid.blocks_per_unit();
+  cudaError_t QuantizeBlocks(const Operands& operands, const BlockGrid& grid, int64_t blocks,
+                             ScaleRule rule, Rounding rounding, uint8_t* scratch) const {
     if (tuned_ && HasOnePassKernel(grid, operands.y.dtype)) {
       if (!grid.in_pairs) return QuantizeBlocksTiled(operands, Teams(grid), blocks, rule, stream_);
       if (grid.columns % kMxPair != 0) {
         QUANTD_CUDA_TRY(cudaMemsetAsync(operands.scales.data, 0, blocks, stream_));
       }
-      return QuantizeMxTiled(operands, rule.parameter, stream_);
+      return QuantizeMxTiled(operands, rule.parameter, rounding, stream_);
     }
     if (tuned_ && HasRowKernel(grid, operands.y.dtype)) {
       return QuantizeRowsTiled(operands, grid.columns, rule, stream_);
     }
-    return QuantizeInSteps(operands, blocks, rule, scratch);
+    return QuantizeInSteps(operands, blocks, rule, rounding, scratch);
   }
 
   // FlatQuant on the slab's first `tokens` tokens.
@@ -193,15 +212,17 @@ class Enqueuer {
 
     // With u in scratch memory, each token is a row to quantize.
     const int64_t width = c.rows * c.columns;
+    const BlockGrid grid = mx ? BlockGrid::Mx(tokens, width) : BlockGrid::Rows(tokens, width);
     const Operands rows = {.x = {slab_.scratch, TransformedType(c)},
                            .y = flat.y,
                            .scales = flat.scales,
-                           .elements = static_cast<uint32_t>(tokens * width)};
+                           .elements = static_cast<uint32_t>(tokens * width),
+                           .map = ScaleMap::ForBlocks(grid, 0)};
     flat.y = rows.x;
     QUANTD_CUDA_TRY(TransformGeneral(flat, stream_));
     uint8_t* scratch = slab_.scratch + TransformedBytes(c, tokens);
-    const BlockGrid grid = mx ? BlockGrid::Mx(tokens, width) : BlockGrid::Rows(tokens, width);
-    return QuantizeBlocks(rows, grid, 0, tokens * grid.units_per_band(), rule, scratch);
+    return QuantizeBlocks(rows, grid, tokens * grid.blocks_per_band, rule, Rounding::kNearest,
+                          scratch);
   }
 
   const Partition& partition_;
@@ -216,10 +237,16 @@ int64_t ScratchBytes(const Computation& computation, int64_t num_units) {
   return Computations::Visit(computation, [&](const auto& c) { return ScratchOf(c, num_units); });
 }
 
-cudaError_t EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
-                        Kernels kernels) {
-  return Computations::Visit(
-      launch.computation, Enqueuer(launch.partition, slab, kernels == Kernels::kFastest, stream));
+absl::Status EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
+                         Kernels kernels) {
+  const Enqueuer enqueue(launch.partition, slab, kernels == Kernels::kFastest, stream);
+  return Computations::Visit(launch.computation, [&]<class C>(const C& c) {
+    if constexpr (std::same_as<C, QuantMatmul>) {
+      return EnqueueMatmul(c, slab, stream);
+    } else {
+      return Check(enqueue(c), "launching a kernel");
+    }
+  });
 }
 
 }  // namespace quantd::cuda

@@ -5,13 +5,14 @@
 #include <array>
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "device/launch.h"
 
 namespace quantd::cuda {
 
 // Where some arrays lie in memory that the GPU can reach. Each starts on kArrayAlignment bytes and
 // has room to end on a multiple of them; an empty one is null.
-using DeviceArrays = std::array<uint8_t*, 3>;
+using DeviceArrays = std::array<uint8_t*, 5>;
 inline constexpr int64_t kArrayAlignment = 32;
 
 // A Slab in such memory, of at most kMaxSlabElements elements.
@@ -22,6 +23,8 @@ struct DeviceSlab {
   DeviceArrays inputs = {};
   DeviceArrays outputs = {};
   uint8_t* scratch = nullptr;
+  // Otherwise the computation may have only the sizes of their values.
+  bool knows_residents = true;
 };
 
 enum class Kernels : uint8_t {
@@ -32,7 +35,7 @@ enum class Kernels : uint8_t {
 int64_t ScratchBytes(const Computation& computation, int64_t num_units);
 
 // Enqueues the kernels for a slab of a claimed launch. Its outputs must not be empty.
-cudaError_t EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
-                        Kernels kernels = Kernels::kFastest);
+absl::Status EnqueueSlab(const Launch& launch, const DeviceSlab& slab, cudaStream_t stream,
+                         Kernels kernels = Kernels::kFastest);
 
 }  // namespace quantd::cuda

@@ -70,15 +70,15 @@ __global__ void QuantizeKernel(const Operands a, Scaling scaling, Rounding round
     float value = scaling == Scaling::kDivide ? x / scale : x * scale;
     if (a.zero_points.data != nullptr)
       value += LoadValue(FormatList<Float32>{}, a.zero_points, index);
-    value = Round(rounding, value);
-    return Visit(QuantizedFormats{}, a.y.dtype,
-                 [&](auto format) { return scalar::Encode(format, value); });
+    return Visit(QuantizedFormats{}, a.y.dtype, [&](auto format) {
+      return scalar::Encode(format, Round(format, rounding, value));
+    });
   });
 }
 
-__global__ void DequantizeKernel(const Operands a) {
+__global__ void DequantizeKernel(const Operands a, const ScaleOrder order) {
   StoreEach(a, [&](uint32_t element) {
-    const uint32_t index = a.map.ScaleOf(element);
+    const uint32_t index = order.PlaceOf(a.map.ScaleOf(element));
     float value = LoadValue(QuantizedFormats{}, a.x, element);
     if (a.zero_points.data != nullptr) value -= LoadValue(ZeroPointFormats{}, a.zero_points, index);
     value *= LoadValue(ScaleFormats{}, a.scales, index);
@@ -112,12 +112,14 @@ __global__ void FindAmaxKernel(const Operands a, float* amax) {
 }
 
 __global__ void ChooseScalesKernel(float* amax, const Array scales, uint32_t blocks,
-                                   const ScaleRule rule) {
-  StoreElement(scales, ThreadIndex(), blocks, [&](uint32_t block) {
-    const ChosenScale scale = ChooseScale(rule, scales.dtype, amax[block]);
-    amax[block] = scale.factor;
-    return scale.code;
-  });
+                                   const ScaleRule rule, const ScaleOptions options) {
+  const uint32_t block = ThreadIndex();
+  if (block >= blocks) return;
+  const ChosenScale scale =
+      ChooseScale(rule, scales.dtype, scalar::RaisedAmax(amax[block], options.amax_floor),
+                  options.scale_ceiling);
+  amax[block] = scale.factor;
+  StoreCode(scales, options.order.PlaceOf(block), scale.code);
 }
 
 __global__ void RepeatKernel(const Array values, const ChannelMap map, uint32_t count, bool squares,
@@ -158,8 +160,8 @@ cudaError_t QuantizeGeneral(const Operands& operands, Scaling scaling, Rounding 
   return EnqueueEach(QuantizeKernel, ThreadsFor(operands), stream, operands, scaling, rounding);
 }
 
-cudaError_t DequantizeGeneral(const Operands& operands, cudaStream_t stream) {
-  return EnqueueEach(DequantizeKernel, ThreadsFor(operands), stream, operands);
+cudaError_t DequantizeGeneral(const Operands& operands, ScaleOrder order, cudaStream_t stream) {
+  return EnqueueEach(DequantizeKernel, ThreadsFor(operands), stream, operands, order);
 }
 
 cudaError_t ConvertGeneral(Array x, Array y, uint32_t elements, bool saturate,
@@ -177,8 +179,8 @@ cudaError_t FindAmaxGeneral(const Operands& operands, float* amax, cudaStream_t 
 }
 
 cudaError_t ChooseScalesGeneral(float* amax, Array scales, uint32_t blocks, ScaleRule rule,
-                                cudaStream_t stream) {
-  return EnqueueEach(ChooseScalesKernel, blocks, stream, amax, scales, blocks, rule);
+                                ScaleOptions options, cudaStream_t stream) {
+  return EnqueueEach(ChooseScalesKernel, blocks, stream, amax, scales, blocks, rule, options);
 }
 
 }  // namespace quantd::cuda

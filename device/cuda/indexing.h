@@ -154,12 +154,13 @@ class NzMap {
   NzAxis axis_ = NzAxis::kNone;
 };
 
-// The blocks of a BlockGrid, numbered as their scales are.
+// The blocks of a BlockGrid, numbered band by band.
 class BlockMap {
  public:
   BlockMap() = default;
-  BlockMap(const BlockGrid& grid, int64_t first_band)
-      : bands_(grid.rows, grid.block_rows, grid.bands_per_batch(), first_band),
+  BlockMap(const BlockGrid& grid, int64_t first_unit)
+      : bands_(grid.rows, grid.block_rows, RoundUp(grid.bands_per_batch(), grid.bands_per_unit()),
+               first_unit * grid.bands_per_unit()),
         columns_(grid.columns),
         block_columns_(grid.block_columns),
         blocks_per_band_(grid.blocks_per_band) {}
@@ -167,6 +168,9 @@ class BlockMap {
   QUANTD_SCALAR_FN uint32_t columns() const { return columns_.value(); }
   QUANTD_SCALAR_FN uint32_t ColumnOf(uint32_t element) const { return element % columns_; }
 
+  QUANTD_SCALAR_FN uint32_t BlockAt(uint32_t row, uint32_t column) const {
+    return bands_.PieceOf(row) * blocks_per_band_.value() + column / block_columns_;
+  }
   QUANTD_SCALAR_FN uint32_t BlockOf(uint32_t element) const {
     return bands_.PieceOf(element / columns_) * blocks_per_band_.value() +
            ColumnOf(element) / block_columns_;
@@ -186,6 +190,24 @@ class BlockMap {
   Divisor columns_;
   Divisor block_columns_;
   Divisor blocks_per_band_;
+};
+
+// Where the scale of each of those blocks is stored, since bands in pairs take turns.
+class ScaleOrder {
+ public:
+  ScaleOrder() = default;
+  explicit ScaleOrder(const BlockGrid& grid)
+      : width_(grid.blocks_per_band), takes_turns_(grid.bands_in_pairs) {}
+
+  QUANTD_SCALAR_FN uint32_t PlaceOf(uint32_t block) const {
+    if (!takes_turns_) return block;
+    const uint32_t band = block / width_;
+    return 2 * (band / 2 * width_.value() + block % width_) + band % 2;
+  }
+
+ private:
+  Divisor width_;
+  bool takes_turns_ = false;
 };
 
 // The scale of each element, for every way that scales apply.

@@ -90,13 +90,15 @@ cudaError_t FillHiFloat8Tables(HiFloat8Tables* tables, cudaStream_t stream);
 
 // ---- Elementwise. Quantizing takes float32 scales and zero points, as does any Grain::kColumn.
 
+// Rounds only integers other than to nearest. Takes a zero point that is not finite only for
+// integers of 8 bits or more, whose conversion gives 0 for the NaN that it may cause.
 cudaError_t QuantizeTiled(const Operands& operands, Scaling scaling, Rounding rounding,
                           cudaStream_t stream);
 cudaError_t QuantizeGeneral(const Operands& operands, Scaling scaling, Rounding rounding,
                             cudaStream_t stream);
 
 cudaError_t DequantizeTiled(const Operands& operands, cudaStream_t stream);
-cudaError_t DequantizeGeneral(const Operands& operands, cudaStream_t stream);
+cudaError_t DequantizeGeneral(const Operands& operands, ScaleOrder order, cudaStream_t stream);
 
 cudaError_t ConvertTiled(Array x, Array y, uint32_t elements, bool saturate, cudaStream_t stream);
 cudaError_t ConvertGeneral(Array x, Array y, uint32_t elements, bool saturate, cudaStream_t stream);
@@ -115,7 +117,8 @@ cudaError_t QuantizeBlocksTiled(const Operands& operands, const Teams& teams, ui
 cudaError_t QuantizeRowsTiled(const Operands& operands, uint32_t columns, ScaleRule rule,
                               cudaStream_t stream);
 // Takes rows of whole blocks, and leaves a row's spare scale code as it is.
-cudaError_t QuantizeMxTiled(const Operands& operands, float limit, cudaStream_t stream);
+cudaError_t QuantizeMxTiled(const Operands& operands, float limit, Rounding rounding,
+                            cudaStream_t stream);
 
 // ---- Dynamic scales in steps, for the blocks that those cannot hold.
 
@@ -123,9 +126,16 @@ cudaError_t QuantizeMxTiled(const Operands& operands, float limit, cudaStream_t 
 cudaError_t FindAmaxTiled(const Operands& operands, float* amax, cudaStream_t stream);
 cudaError_t FindAmaxGeneral(const Operands& operands, float* amax, cudaStream_t stream);
 
+// What no other kernel can do, beyond a ScaleRule.
+struct ScaleOptions {
+  float amax_floor = 0;
+  float scale_ceiling = Float32::kMax;
+  ScaleOrder order;
+};
+
 // Writes `scales`, and replaces each amax with what its block is divided by (MX: multiplied by).
 cudaError_t ChooseScalesGeneral(float* amax, Array scales, uint32_t blocks, ScaleRule rule,
-                                cudaStream_t stream);
+                                ScaleOptions options, cudaStream_t stream);
 
 // ---- FlatQuant
 

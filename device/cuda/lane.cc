@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/math.h"
 #include "base/status_macros.h"
+#include "device/cuda/matmul.h"
 #include "device/cuda/routing.h"
 
 namespace quantd::cuda {
@@ -94,6 +95,19 @@ absl::StatusOr<Residents> Lane::Upload(const HostArrays& residents) {
   return Residents{memory, layout.At(memory.get())};
 }
 
+absl::StatusOr<Residents> Lane::Prepare(const Computation& computation) {
+  QUANTD_ASSIGN_OR_RETURN(Residents residents, Upload(ResidentsOf(computation)));
+  const auto* c = computation.If<QuantMatmul>();
+  const int64_t bytes = c == nullptr ? 0 : DecodedWeightBytes(*c, residents.arrays);
+  if (bytes == 0) return residents;
+  QUANTD_RETURN_IF_ERROR(gpu_.Select());
+  QUANTD_ASSIGN_OR_RETURN(residents.decoded_weight, gpu_.Allocate(bytes, stream_));
+  QUANTD_RETURN_IF_ERROR(Check(
+      DecodeWeight(*c, residents.decoded_weight.get(), residents.arrays, stream_), "decoding x2"));
+  QUANTD_RETURN_IF_ERROR(Wait());
+  return residents;
+}
+
 absl::Status Lane::Run(const Launch& launch, const DeviceArrays& residents, const Slab& slab) {
   const Layout inputs(slab.inputs);
   const Layout outputs(slab.outputs);
@@ -117,7 +131,7 @@ absl::Status Lane::Run(const Launch& launch, const DeviceArrays& residents, cons
                                 .outputs = outputs.At(target),
                                 .scratch = memory.get() + inputs.bytes() + outputs.bytes()};
   QUANTD_RETURN_IF_ERROR(Send(slab.inputs, inputs, source));
-  QUANTD_RETURN_IF_ERROR(Check(EnqueueSlab(launch, on_device, stream_), "launching a kernel"));
+  QUANTD_RETURN_IF_ERROR(EnqueueSlab(launch, on_device, stream_));
   return Receive(target, outputs, slab.outputs);
 }
 

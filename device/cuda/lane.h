@@ -19,6 +19,7 @@ namespace quantd::cuda {
 struct Residents {
   DeviceMemory memory;
   DeviceArrays arrays = {};
+  DeviceMemory decoded_weight;
 };
 
 // One thread's way to a GPU: a stream, with its staging memory on both sides. A lane does one thing
@@ -32,8 +33,10 @@ class Lane {
                                                     std::chrono::milliseconds timeout);
   ~Lane();
 
-  // The result must not outlive the lane.
+  // The results of these must not outlive the lane.
   absl::StatusOr<Residents> Upload(const HostArrays& residents);
+  // Makes the resident inputs that Run takes, on any lane.
+  absl::StatusOr<Residents> Prepare(const Computation& computation);
 
   absl::Status Run(const Launch& launch, const DeviceArrays& residents, const Slab& slab);
 

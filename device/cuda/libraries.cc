@@ -44,13 +44,21 @@ absl::StatusOr<void*> OpenNear(void* function, const char* name) {
   return Open(name);
 }
 
-absl::StatusOr<Libraries> Load(const Release& release) {
-  QUANTD_ASSIGN_OR_RETURN(void* library, Open(release.blas));
-  absl::Status status;
-  const auto find = [&]<class Function>(Function& function, const char* name) {
+// Looks up a library's functions, and keeps the first failure.
+struct Finder {
+  template <class Function>
+  void operator()(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(library, name));
     if (function == nullptr) status.Update(absl::UnimplementedError(dlerror()));
-  };
+  }
+
+  void* library;
+  absl::Status status;
+};
+
+absl::StatusOr<Blas> LoadBlas(const Release& release) {
+  QUANTD_ASSIGN_OR_RETURN(void* const library, Open(release.blas));
+  Finder find = {library};
   Blas blas = {};
   find(blas.create, "cublasCreate_v2");
   find(blas.destroy, "cublasDestroy_v2");
@@ -58,8 +66,14 @@ absl::StatusOr<Libraries> Load(const Release& release) {
   find(blas.set_workspace, "cublasSetWorkspace_v2");
   find(blas.gemm, "cublasGemmEx");
   find(blas.trsm, "cublasStrsm_v2");
+  QUANTD_RETURN_IF_ERROR(find.status);
+  return blas;
+}
 
-  QUANTD_ASSIGN_OR_RETURN(library, OpenNear(reinterpret_cast<void*>(blas.create), release.lapack));
+absl::StatusOr<Lapack> LoadLapack(const Release& release, const Blas& blas) {
+  QUANTD_ASSIGN_OR_RETURN(void* const library,
+                          OpenNear(reinterpret_cast<void*>(blas.create), release.lapack));
+  Finder find = {library};
   Lapack lapack = {};
   find(lapack.create, "cusolverDnCreate");
   find(lapack.destroy, "cusolverDnDestroy");
@@ -68,34 +82,56 @@ absl::StatusOr<Libraries> Load(const Release& release) {
   find(lapack.set_stream, "cusolverDnSetStream");
   find(lapack.potrf_bytes, "cusolverDnXpotrf_bufferSize");
   find(lapack.potrf, "cusolverDnXpotrf");
-  QUANTD_RETURN_IF_ERROR(status);
-  return Libraries{blas, lapack};
+  QUANTD_RETURN_IF_ERROR(find.status);
+  return lapack;
 }
 
-absl::StatusOr<Libraries> LoadAnyRelease() {
+absl::Status Missing(absl::string_view library, absl::string_view reasons) {
+  return absl::UnimplementedError(
+      absl::StrCat("on CUDA this needs ", library, ", which did not load (", reasons,
+                   "); install it, and add its folder to LD_LIBRARY_PATH"));
+}
+
+struct Choice {
+  absl::StatusOr<Blas> blas;
+  Release release = {};
+};
+
+Choice LoadAnyRelease() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver < kReleases.back().least_driver)
-    return absl::UnimplementedError("calibration on CUDA needs a driver for CUDA 12 or later");
+    return {absl::UnimplementedError("cuBLAS needs a driver for CUDA 12 or later")};
   auto releases = kReleases;
   // A second release in one process would cost as much memory again.
   std::ranges::stable_partition(releases, [](const Release& one) { return IsLoaded(one.blas); });
   std::vector<std::string> reasons;
   for (const Release& release : releases) {
     if (driver < release.least_driver) continue;
-    absl::StatusOr<Libraries> libraries = Load(release);
-    if (libraries.ok()) return libraries;
-    reasons.emplace_back(libraries.status().message());
+    const absl::StatusOr<Blas> blas = LoadBlas(release);
+    if (blas.ok()) return {blas, release};
+    reasons.emplace_back(blas.status().message());
   }
-  return absl::UnimplementedError(absl::StrCat(
-      "calibration on CUDA needs cuBLAS and cuSOLVER, which did not load (",
-      absl::StrJoin(reasons, "; "), "); install them, and add their folder to LD_LIBRARY_PATH"));
+  return {Missing("cuBLAS", absl::StrJoin(reasons, "; "))};
+}
+
+const Choice& Chosen() {
+  static const auto* const choice = new Choice(LoadAnyRelease());
+  return *choice;
+}
+
+absl::StatusOr<Lapack> LoadChosenLapack() {
+  QUANTD_RETURN_IF_ERROR(Chosen().blas.status());
+  const absl::StatusOr<Lapack> lapack = LoadLapack(Chosen().release, *Chosen().blas);
+  return lapack.ok() ? lapack : Missing("cuSOLVER", lapack.status().message());
 }
 
 }  // namespace
 
-const absl::StatusOr<Libraries>& FindLibraries() {
-  static const auto* const libraries = new absl::StatusOr<Libraries>(LoadAnyRelease());
-  return *libraries;
+const absl::StatusOr<Blas>& FindBlas() { return Chosen().blas; }
+
+const absl::StatusOr<Lapack>& FindLapack() {
+  static const auto* const lapack = new absl::StatusOr<Lapack>(LoadChosenLapack());
+  return *lapack;
 }
 
 }  // namespace quantd::cuda

@@ -1,5 +1,6 @@
-// The functions of cuBLAS and cuSOLVER that calibration calls. They are declared here and found at
-// run time, so neither building nor anything else needs those libraries. Matrices go by columns.
+// The functions of cuBLAS and cuSOLVER that calibration and quant_matmul call. They are declared
+// here and found at run time, so neither building nor anything else needs those libraries. Matrices
+// go by columns.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -13,13 +14,19 @@ namespace quantd::cuda {
 
 struct Blas {
   using Handle = struct Context*;
-  enum Result : int { kDone = 0, kNotInitialized = 1, kNoMemory = 3, kWrongChip = 8 };
-  enum Type : int { kFloat32 = 0, kFloat16 = 2, kBFloat16 = 14 };
+  enum Result : int {
+    kDone = 0,
+    kNotInitialized = 1,
+    kNoMemory = 3,
+    kWrongChip = 8,
+    kNotSupported = 15
+  };
+  enum Type : int { kFloat32 = 0, kFloat16 = 2, kInt8 = 3, kInt32 = 10, kBFloat16 = 14 };
   enum Operation : int { kAsItIs = 0, kTransposed = 1 };
   enum Side : int { kLeft = 0 };
   enum Triangle : int { kUpper = 1 };
   enum Diagonal : int { kStoredDiagonal = 0 };
-  enum Sums : int { kFloat32Sums = 68 };  // TF32 is another value.
+  enum Sums : int { kFloat32Sums = 68, kInt32Sums = 72 };  // TF32 is another value.
   enum Algorithm : int { kAnyAlgorithm = -1 };
 
   Result (*create)(Handle*);
@@ -36,7 +43,13 @@ struct Blas {
 struct Lapack {
   using Handle = struct SolverContext*;
   using Options = struct SolverOptions*;
-  enum Result : int { kDone = 0, kNotInitialized = 1, kNoMemory = 2, kWrongChip = 4 };
+  enum Result : int {
+    kDone = 0,
+    kNotInitialized = 1,
+    kNoMemory = 2,
+    kWrongChip = 4,
+    kNotSupported = 9
+  };
 
   Result (*create)(Handle*);
   Result (*destroy)(Handle);
@@ -50,13 +63,10 @@ struct Lapack {
                   void* host_room, size_t host_bytes, int* failed_pivot);
 };
 
-struct Libraries {
-  Blas blas;
-  Lapack lapack;
-};
-
-// Loads them at the first call, for the rest of the process. Returns kUnimplemented, with the
-// dynamic linker's reasons, where they are missing.
-const absl::StatusOr<Libraries>& FindLibraries();
+// Each loads its library at the first call, for the rest of the process. They return
+// kUnimplemented, with the dynamic linker's reasons, where it is missing.
+const absl::StatusOr<Blas>& FindBlas();
+// Of the same release as cuBLAS, which it needs.
+const absl::StatusOr<Lapack>& FindLapack();
 
 }  // namespace quantd::cuda

@@ -1,10 +1,12 @@
 #include "device/cuda/residents.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "device/cuda/kernels.h"
+#include "device/cuda/matmul.h"
 #include "device/cuda/routing.h"
 #include "tensor/buffer.h"
 
@@ -63,6 +65,13 @@ HostArrays LayOut(const C& c) {
   return residents;
 }
 
+HostArrays LayOut(const QuantMatmul& c) {
+  const auto bytes = [](const std::optional<Tensor>& tensor) {
+    return tensor ? tensor->bytes : absl::Cord();
+  };
+  return {c.x2.bytes, bytes(c.scale), bytes(c.offset), bytes(c.pertoken_scale), bytes(c.bias)};
+}
+
 // As LayOut, with kernels.
 class LayOutOnGpu {
  public:
@@ -82,6 +91,12 @@ class LayOutOnGpu {
       if (given_[i].elements > 0) QUANTD_CUDA_TRY(Make(c, i));
     }
     return cudaSuccess;
+  }
+
+  cudaError_t operator()(const QuantMatmul& c) const {
+    for (size_t i = 0; i < given_.size(); ++i) residents_[i] = ArrayOf(i).data;
+    const int64_t bytes = DecodedWeightBytes(c, residents_);
+    return bytes == 0 ? cudaSuccess : DecodeWeight(c, allocate_(bytes), residents_, stream_);
   }
 
  private:

@@ -11,12 +11,14 @@
 
 namespace quantd::cuda {
 
-using HostArrays = std::array<absl::Cord, 3>;
+using HostArrays = std::array<absl::Cord, std::tuple_size_v<DeviceArrays>>;
 
 // The first two residents are the computation's own, in its order. This one has any HiFloat8Tables.
+// QuantMatmul has its own places, in matmul.h.
 inline constexpr int kTablesResident = 2;
 
-// The resident inputs as the kernels read them. The result may refer to `computation`.
+// The resident inputs as the kernels read them, or as DecodeWeight does. The result may refer to
+// `computation`.
 HostArrays ResidentsOf(const Computation& computation);
 
 // Makes the same arrays on the GPU, from inputs that are there already. Only the sizes of the

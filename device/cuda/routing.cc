@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "device/cuda/calibrator.h"
 #include "device/cuda/kernels.h"
+#include "device/cuda/matmul.h"
 #include "device/device.h"
 
 namespace quantd::cuda {
@@ -51,8 +52,6 @@ absl::Status ClaimOf(const Convert& c) {
 }
 
 absl::Status ClaimBlocks(const BlockScales& scales) {
-  if (scales.is_mx() && !scales.is_standard_mx())
-    return absl::UnimplementedError("CUDA takes MX blocks of 32 along the last axis only");
   if (scales.dtype != DType::kFloat8E4M3 && scales.global_scale == 1) return absl::OkStatus();
   return absl::UnimplementedError("CUDA takes no float8_e4m3fn scales, and no global_scale");
 }
@@ -60,10 +59,6 @@ absl::Status ClaimBlocks(const BlockScales& scales) {
 absl::Status ClaimOf(const BlockQuantize& c) {
   if (c.scales.zero_points) return absl::UnimplementedError("CUDA chooses no zero points");
   if (!c.group_ends.empty()) return absl::UnimplementedError("CUDA takes no group_index");
-  if (c.scale_ceiling) return absl::UnimplementedError("CUDA takes no scale_ceiling");
-  if (c.amax_floor != 0) return absl::UnimplementedError("CUDA takes no max_low_bound");
-  if (c.rounding != Rounding::kNearest)
-    return absl::UnimplementedError("CUDA rounds blocks to nearest even only");
   if (c.y == DType::kFloat4E2M1 && !c.scales.is_mx())
     return absl::UnimplementedError("CUDA writes float4_e2m1 in MX blocks only");
   return ClaimBlocks(c.scales);
@@ -73,6 +68,7 @@ absl::Status ClaimOf(const BlockDequantize& c) { return ClaimBlocks(c.scales); }
 absl::Status ClaimOf(const ChannelDequantize& c) { return ClaimChannels(c.channels); }
 absl::Status ClaimOf(const PackScales& /*c*/) { return absl::OkStatus(); }
 absl::Status ClaimOf(const FlatQuant& /*c*/) { return absl::OkStatus(); }
+absl::Status ClaimOf(const QuantMatmul& c) { return ClaimMatmul(c); }
 
 int64_t UnrolledLength(const ChannelScales& channels, int64_t elements) {
   const int64_t count = std::ssize(channels.scales);
@@ -93,11 +89,12 @@ bool TouchesLongRuns(const Convert& /*c*/) { return true; }
 bool TouchesLongRuns(const PackScales& /*c*/) { return true; }
 // Its codes leave 16 bytes at a time.
 bool TouchesLongRuns(const FlatQuant& /*c*/) { return false; }
+bool TouchesLongRuns(const QuantMatmul& /*c*/) { return false; }
 
 bool TouchesLongRuns(const BlockQuantize& c) {
   constexpr int64_t kLanes = 8;  // So many neighbours in a row read a whole cache line.
   const BlockGrid& grid = c.scales.grid;
-  if (!HasOnePassKernel(grid, c.y)) return false;
+  if (NeedsSteps(c) || !HasOnePassKernel(grid, c.y)) return false;
   return grid.in_pairs ||
          (Teams(grid).size().value() >= kLanes && grid.block_columns >= kLanes * kChunkElements);
 }
@@ -140,6 +137,10 @@ ScaleMap MapOf(const ChannelDequantize& c, int64_t first_unit) {
 
 ScaleMap MapOf(const BlockDequantize& c, int64_t first_unit) {
   return ScaleMap::ForBlocks(c.scales.grid, first_unit);
+}
+
+bool NeedsSteps(const BlockQuantize& c) {
+  return c.scale_ceiling || c.amax_floor != 0 || (c.scales.is_mx() && !c.scales.is_standard_mx());
 }
 
 bool HasOnePassKernel(const BlockGrid& grid, DType y) {

@@ -6,12 +6,13 @@
 #include "absl/status/status.h"
 #include "device/cuda/indexing.h"
 #include "device/launch.h"
+#include "device/quant_matmul.h"
 
 namespace quantd::cuda {
 
 // What the GPU computes slab by slab. calibrator.h has the rest.
 using Computations = ComputationTable<Quantize, Convert, PackScales, FlatQuant, BlockQuantize,
-                                      BlockDequantize, ChannelDequantize>;
+                                      BlockDequantize, ChannelDequantize, QuantMatmul>;
 
 // As Device::Claim. The rest is for launches of those that pass.
 absl::Status Claim(const Launch& launch);
@@ -26,6 +27,8 @@ ScaleMap MapOf(const Quantize& c, int64_t first_unit);
 ScaleMap MapOf(const ChannelDequantize& c, int64_t first_unit);
 ScaleMap MapOf(const BlockDequantize& c, int64_t first_unit);
 
+// Whether it has a mode that the kernels which choose scales and write codes at once lack.
+bool NeedsSteps(const BlockQuantize& c);
 bool HasOnePassKernel(const BlockGrid& grid, DType y);
 // For rows that have no one-pass kernel, which is faster.
 bool HasRowKernel(const BlockGrid& grid, DType y);

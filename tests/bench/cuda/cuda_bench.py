@@ -45,9 +45,9 @@ def time_quantd(timer: Path, requests: list[str]) -> list[Timing]:
 def random_input(name: str, spec: Spec) -> Tensor:
     dtype, shape = spec
     values = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
-    if name.endswith("scales"):
+    if name.endswith(("scale", "scales")):
         values = values.abs() + 2**-6
-    elif name != "x":
+    elif name.startswith("kronecker"):
         values /= math.sqrt(shape[0])
     elif dtype == "int8":
         values *= 30
@@ -76,9 +76,8 @@ def fill_compile_cache(case: Case) -> None:
 def time_peer(peer: Peer, case: Case) -> float:
     """Replays a graph, so that none of Python's time counts."""
     inputs = [random_inputs(case)]
-    inputs += [
-        random_inputs(case) for _ in range(math.ceil(ROTATED_BYTES / inputs[0][0].nbytes) - 1)
-    ]
+    largest = max(tensor.nbytes for tensor in inputs[0])
+    inputs += [random_inputs(case) for _ in range(math.ceil(ROTATED_BYTES / largest) - 1)]
     launches = inputs * math.ceil(LEAST_LAUNCHES / len(inputs))
     peer(*inputs[0])
     graph = torch.cuda.CUDAGraph()

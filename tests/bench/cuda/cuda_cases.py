@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 import torch_peers
 from torch import Tensor
 from torch_peers import E4M3
@@ -91,6 +92,29 @@ def flat_case(tokens: int, m: int, n: int, y: str = "int4") -> Case:
     )
 
 
+def int8_layer(x1: Tensor, x2: Tensor, scale: Tensor, pertoken_scale: Tensor) -> Tensor:
+    return (torch._int_mm(x1, x2.T) * scale * pertoken_scale[:, None]).bfloat16()
+
+
+def float8_layer(x1: Tensor, x2: Tensor, scale: Tensor, pertoken_scale: Tensor) -> Tensor:
+    scales = pertoken_scale[:, None], scale[None]
+    return torch._scaled_mm(x1, x2.T, *scales, out_dtype=torch.bfloat16)
+
+
+def matmul_case(codes: str, tokens: int, k: int = 4096, n: int = 14336) -> Case:
+    return Case(
+        f"quant_matmul of {codes}, {tokens} x {k} x {n}",
+        "quant_matmul dtype=bfloat16 transpose_x2=true",
+        {
+            "x1": (codes, (tokens, k)),
+            "x2": (codes, (n, k)),
+            "scale": ("float32", (n,)),
+            "pertoken_scale": ("float32", (tokens,)),
+        },
+        int8_layer if codes == "int8" else float8_layer,
+    )
+
+
 ON_DEVICE = [
     quantize_case("float32", "int8", "tensor"),
     quantize_case("bfloat16", "int8", "column"),
@@ -135,6 +159,11 @@ ON_DEVICE = [
     flat_case(16384, 64, 80),
     flat_case(16384, 64, 112),
     flat_case(2048, 128, 224),
+    Case(
+        "dynamic_mx_quant to float4_e2m1, ties away", "dynamic_mx_quant round_mode=round", matrix()
+    ),
+    # torch._int_mm takes no fewer than 17 tokens.
+    *(matmul_case(codes, tokens) for codes in ("int8", E4M3) for tokens in (32, 512, 4096)),
 ]
 
 FROM_HOST = [

@@ -90,8 +90,16 @@ absl::Cord Sample(const std::string& name, const TensorSpec& spec) {
   Draw draw(1);
   const TensorSpec sample = {spec.dtype, {std::min(spec.num_elements(), kSampleElements)}};
   if (spec.dtype == DType::kFloat8E8M0) return RepeatCodes(sample, {120, 125, 127}).bytes;
+  if (name == "x2") {
+    const absl::Cord piece = Sample("x1", sample);
+    absl::Cord whole;
+    while (std::ssize(whole) < spec.num_bytes()) whole.Append(piece);
+    return whole.Subcord(0, spec.num_bytes());
+  }
+  // Random bits would put a NaN in every sum.
+  if (name == "x1" && !IsInteger(spec.dtype)) return draw.Normal(sample).bytes;
   if (!IsFloatInput(spec.dtype)) return draw.Bits(sample).bytes;
-  if (name.ends_with("scales")) return draw.Scales(sample).bytes;
+  if (name.ends_with("scales") || name.ends_with("scale")) return draw.Scales(sample).bytes;
   return draw.Normal(sample, name == "x" ? 1 : 1 / std::sqrt(static_cast<float>(spec.shape[0])))
       .bytes;
 }
@@ -115,7 +123,9 @@ OpCall ParseCall(absl::Span<const std::string> words) {
 // Replays a graph of launches that take turns among enough inputs to stay out of the cache.
 Timing TimeOnDevice(const OpCall& call) {
   std::list<OnGpu> runs;
-  const int64_t copies = CeilDiv(kRotatedBytes, call.inputs.at("x").spec.num_bytes());
+  int64_t largest = 0;
+  for (const auto& [name, input] : call.inputs) largest = std::max(largest, input.spec.num_bytes());
+  const int64_t copies = CeilDiv(kRotatedBytes, largest);
   while (std::ssize(runs) < copies) runs.emplace_back(call).Enqueue();
   Require(cudaDeviceSynchronize());
 

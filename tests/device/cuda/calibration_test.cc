@@ -3,12 +3,14 @@
 
 #include <cmath>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/libraries.h"
 #include "gtest/gtest.h"
+#include "runtime/self_test/quant_matmul.h"
 #include "runtime/self_test/run_launch.h"
 #include "runtime/self_test/self_test.h"
 #include "tests/conformance/compare.h"
@@ -42,7 +44,7 @@ std::vector<Attributes> Formats() {
 class Calibration : public testing::Test {
  protected:
   void SetUp() override {
-    if (const absl::Status found = cuda::FindLibraries().status(); !found.ok())
+    if (const absl::Status found = cuda::FindLapack().status(); !found.ok())
       GTEST_SKIP() << found.message();
   }
 
@@ -60,7 +62,9 @@ class Calibration : public testing::Test {
 
 TEST_F(Calibration, PassesTheSelfTestThatAdmitsIt) {
   const Findings findings = LibrarySelfTest(*gpu_).value();
-  EXPECT_EQ(findings.size(), 10);
+  std::set<std::string> products;
+  for (const Computation& sample : QuantMatmulSamples(1)) products.insert(sample.kind());
+  EXPECT_EQ(findings.size(), 10 + products.size());
   for (const auto& [kind, finding] : findings) EXPECT_TRUE(IsOk(finding.verdict)) << kind;
 }
 

@@ -100,37 +100,48 @@ OpCall SmallCalibration(Draw& draw) {
           {{"dtype", "int4"}, {"col_block_size", int64_t{2}}, {"damping", 3.0}}};
 }
 
-TEST_F(StandIn, WhicheverCallOfACalibrationFailsIsReportedAndTheGpuRecovers) {
-  const OpCall call = SmallCalibration(draw_);
-  for (const cudaError_t error : {cudaErrorUnknown, cudaErrorMemoryAllocation}) {
-    int64_t skipped = 0;
-    for (bool has_failed = true; has_failed; ++skipped) {
-      SCOPED_TRACE(testing::Message() << "call " << skipped << ", " << error);
-      const auto gpu = OpenFirstGpu({.lanes = 1, .part_bytes = 1000}).value();
-      FailCall(skipped, error);
-      const absl::StatusOr<Tensors> got = RunOp(*gpu, call);
-      has_failed = !CancelFailure();
-      if (has_failed && error == cudaErrorUnknown) {
-        ASSERT_TRUE(absl::IsUnavailable(got.status())) << got.status();
-        ASSERT_EQ(gpu->Reset(), absl::OkStatus());
-      } else if (!absl::IsUnavailable(got.status())) {
-        ASSERT_EQ(Matches(call, got), absl::OkStatus());
+// Both factors are decoded.
+OpCall SmallProduct(Draw& draw) {
+  return {"quant_matmul",
+          {{"x1", draw.Bits({kInt8, {3, 10}})},
+           {"x2", draw.Bits({kInt4, {10, 6}})},
+           {"scale", draw.Scales({kFloat32, {6}})}}};
+}
+
+TEST_F(StandIn, WhicheverCallFailsAroundALibraryIsReportedAndTheGpuRecovers) {
+  for (const auto& [call, least_calls] :
+       {std::pair(SmallCalibration(draw_), 50), {SmallProduct(draw_), 12}}) {
+    for (const cudaError_t error : {cudaErrorUnknown, cudaErrorMemoryAllocation}) {
+      int64_t skipped = 0;
+      for (bool has_failed = true; has_failed; ++skipped) {
+        SCOPED_TRACE(testing::Message() << call.op << ", call " << skipped << ", " << error);
+        const auto gpu = OpenFirstGpu({.lanes = 1, .part_bytes = 1000}).value();
+        FailCall(skipped, error);
+        const absl::StatusOr<Tensors> got = RunOp(*gpu, call);
+        has_failed = !CancelFailure();
+        if (has_failed && error == cudaErrorUnknown) {
+          ASSERT_TRUE(absl::IsUnavailable(got.status())) << got.status();
+          ASSERT_EQ(gpu->Reset(), absl::OkStatus());
+        } else if (!absl::IsUnavailable(got.status())) {
+          ASSERT_EQ(Matches(call, got), absl::OkStatus());
+        }
+        ASSERT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
       }
-      ASSERT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
+      EXPECT_GT(skipped, least_calls);
     }
-    EXPECT_GT(skipped, 50);
   }
 }
 
-TEST_F(StandIn, WithoutTheLibrariesTheCpuCalibrates) {
+TEST_F(StandIn, WithoutTheLibrariesTheCpuDoesTheirWork) {
   HideLibraries(true);
   Devices devices = OpenCudaDevices({.lanes = 1}).value();
   devices.push_back(MakeCpuDevice(1));
   Engine engine(std::move(devices));
-  const OpCall call = SmallCalibration(draw_);
-  EXPECT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
-  EXPECT_TRUE(Fails(RunOp(engine, call, {}, "cuda"), absl::StatusCode::kFailedPrecondition,
-                    "cuBLAS is hidden"));
+  for (const OpCall& call : {SmallCalibration(draw_), SmallProduct(draw_)}) {
+    EXPECT_EQ(Matches(call, RunOp(engine, call)), absl::OkStatus());
+    EXPECT_TRUE(Fails(RunOp(engine, call, {}, "cuda"), absl::StatusCode::kFailedPrecondition,
+                      "cuBLAS is hidden"));
+  }
 }
 
 TEST_F(StandIn, WhicheverCallFailsOpeningGivesTheReasonOrTheOtherGpu) {
@@ -178,6 +189,7 @@ TEST_F(StandIn, EachGpuRunsEveryRoute) {
   Calls calls = CallsOfEachRoute();
   calls.push_back(Flat(112, 128, "int4"));  // Each GPU must be asked for so much shared memory.
   calls.push_back(SmallCalibration(draw_));
+  calls.push_back(SmallProduct(draw_));
   for (const OpCall& call : calls) {
     for (const auto& gpu : gpus) EXPECT_EQ(Matches(call, RunOp(*gpu, call)), absl::OkStatus());
   }

@@ -6,6 +6,7 @@
 
 #include "base/status_macros.h"
 #include "device/cuda/gpu.h"
+#include "device/cuda/matmul.h"
 #include "device/cuda/residents.h"
 #include "device/cuda/routing.h"
 #include "ops/registry.h"
@@ -67,7 +68,20 @@ OnGpu::OnGpu(const OpCall& call, cuda::Kernels kernels) : plan_(PlanOf(call)), k
     bytes_moved_ += plan_.outputs[i].num_bytes();
   }
   slab_.scratch = Keep(cuda::ScratchBytes(plan_.launch.computation, slab_.num_units), {});
+  if (const auto* c = plan_.launch.computation.If<QuantMatmul>()) {
+    decoded_weight_ = Keep(cuda::DecodedWeightBytes(*c, slab_.residents), {});
+    bytes_moved_ += c->x2.spec.num_bytes();
+  }
   Require(cudaDeviceSynchronize());
+}
+
+void OnGpu::Enqueue(cudaStream_t stream) const {
+  cuda::DeviceSlab slab = slab_;
+  if (decoded_weight_ != nullptr) {
+    Require(cuda::DecodeWeight(plan_.launch.computation.As<QuantMatmul>(), decoded_weight_,
+                               slab.residents, stream));
+  }
+  Require(cuda::EnqueueSlab(plan_.launch, slab, stream, kernels_));
 }
 
 uint8_t* OnGpu::Keep(int64_t bytes, const absl::Cord& pattern) {

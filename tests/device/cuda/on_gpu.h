@@ -49,13 +49,12 @@ class OnGpu {
   // A sliced input that has too few bytes is filled by repeating them. The outputs start poisoned.
   explicit OnGpu(const OpCall& call, cuda::Kernels kernels = cuda::Kernels::kFastest);
 
-  void Enqueue(cudaStream_t stream = nullptr) const {
-    Require(cuda::EnqueueSlab(plan_.launch, slab_, stream, kernels_));
-  }
+  // Decodes any weight each time, as a call on a stream does.
+  void Enqueue(cudaStream_t stream = nullptr) const;
 
   const cuda::DeviceSlab& slab() const { return slab_; }
   const std::vector<TensorSpec>& outputs() const { return plan_.outputs; }
-  // Of the sliced inputs and the outputs.
+  // Of the sliced inputs, any weight and the outputs.
   int64_t bytes_moved() const { return bytes_moved_; }
 
   Tensors Download() const;
@@ -66,6 +65,7 @@ class OnGpu {
   const Plan plan_;
   const cuda::Kernels kernels_;
   cuda::DeviceSlab slab_;
+  uint8_t* decoded_weight_ = nullptr;
   int64_t bytes_moved_ = 0;
   std::vector<std::shared_ptr<uint8_t>> memory_;
 };

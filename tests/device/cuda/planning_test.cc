@@ -20,6 +20,14 @@ TEST(Claim, DeclinesWithTheReason) {
               testing::ContainsRegex("^UNIMPLEMENTED.*not from int16"));
   EXPECT_THAT(refusal({"dynamic_quant", {{"x", {{DType::kFloat16, {1, kGiB}}}}}}),
               testing::ContainsRegex("^UNIMPLEMENTED.*at most 512"));
+  const auto product = [](int64_t columns) {
+    return test::OpCall{
+        "quant_matmul",
+        {{"x1", {{DType::kInt8, {1, 1 << 15}}}}, {"x2", {{DType::kInt8, {1 << 15, columns}}}}}};
+  };
+  EXPECT_EQ(refusal(product(1 << 15)), "OK");
+  EXPECT_THAT(refusal(product((1 << 15) + 1)),
+              testing::ContainsRegex("^UNIMPLEMENTED.*at most 1073741824"));
 }
 
 FlatQuant Flat(int64_t rows, int64_t columns) {

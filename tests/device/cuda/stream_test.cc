@@ -82,24 +82,36 @@ class CallOnStream {
   std::vector<std::shared_ptr<uint8_t>> memory_;
 };
 
+void ExpectReferenceResults(const Calls& calls, Draw& draw) {
+  int computed = 0;
+  for (const OpCall& call : calls) {
+    const int64_t size = reference::MainInput(call).spec.num_bytes();
+    CallOnStream on_stream(call, {draw.OneOf({0, 1, 3}), 1 + size / draw.OneOf({1, 1, 3})});
+    const absl::Status status = on_stream.Enqueue();
+    if (absl::IsUnimplemented(status)) continue;
+    ASSERT_EQ(status, absl::OkStatus()) << Describe(call);
+    ASSERT_EQ(MatchReference(call, on_stream.Download(), true), absl::OkStatus());
+    ++computed;
+  }
+  EXPECT_GT(2 * computed, std::ssize(calls)) << Describe(calls.front());
+}
+
 TEST(OnStream, GivesTheReferenceResultsAtAnyAlignmentAndInAnySlabs) {
   Draw draw(40);
   for (const Calls& calls :
        {QuantizeScaleLayouts(), QuantizeOperandTypes(), QuantizeNz(), TransQuantParam(),
         DynamicQuantRows(), MxQuantTails(), DequantizeScaleLayouts(), FlatQuantExactSums(),
-        FlatQuantGroupLists(), EmptyAndScalarTensors(), RandomCalls(/*seed=*/6)}) {
-    int computed = 0;
-    for (const OpCall& call : calls) {
-      const int64_t size = reference::MainInput(call).spec.num_bytes();
-      CallOnStream on_stream(call, {draw.OneOf({0, 1, 3}), 1 + size / draw.OneOf({1, 1, 3})});
-      const absl::Status status = on_stream.Enqueue();
-      if (absl::IsUnimplemented(status)) continue;
-      ASSERT_EQ(status, absl::OkStatus()) << Describe(call);
-      ASSERT_EQ(MatchReference(call, on_stream.Download(), true), absl::OkStatus());
-      ++computed;
-    }
-    EXPECT_GT(2 * computed, std::ssize(calls)) << Describe(calls.front());
+        FlatQuantGroupLists(), EmptyAndScalarTensors(), RandomCalls(/*seed=*/6), UncheckedScales(),
+        MxLayouts()}) {
+    ExpectReferenceResults(calls, draw);
   }
+}
+
+TEST(OnStream, MultipliesAtAnyAlignmentAndInAnySlabs) {
+  if (!cuda::FindBlas().ok()) GTEST_SKIP() << cuda::FindBlas().status().message();
+  Draw draw(42);
+  for (const Calls& calls : {MatmulOfIntegers(), MatmulOfFloats()})
+    ExpectReferenceResults(calls, draw);
 }
 
 OpCall QuantizeWith(float scale) {
@@ -109,17 +121,29 @@ OpCall QuantizeWith(float scale) {
           {{"dtype", "hifloat8"}}};
 }
 
-TEST(OnStream, ReturnsWhileEarlierWorkHoldsTheStream) {
-  CallOnStream call(QuantizeWith(0.5F), {.skipped_elements = 1});
+void ExpectNoWait(const OpCall& call) {
+  // Loading a kernel or a library may wait, once.
+  CallOnStream first(call, {.skipped_elements = 1});
+  ASSERT_EQ(first.Enqueue(), absl::OkStatus());
+  CallOnStream on_stream(call, {.skipped_elements = 1});
   std::promise<void> release;
   std::future<void> released = release.get_future();
   Require(cudaLaunchHostFunc(
-      call.stream(), [](void* future) { static_cast<std::future<void>*>(future)->wait(); },
+      on_stream.stream(), [](void* future) { static_cast<std::future<void>*>(future)->wait(); },
       &released));
-  EXPECT_EQ(call.Enqueue(), absl::OkStatus());
-  EXPECT_EQ(cudaStreamQuery(call.stream()), cudaErrorNotReady);
+  EXPECT_EQ(on_stream.Enqueue(), absl::OkStatus());
+  EXPECT_EQ(cudaStreamQuery(on_stream.stream()), cudaErrorNotReady);
   release.set_value();
-  EXPECT_EQ(MatchReference(QuantizeWith(0.5F), call.Download(), true), absl::OkStatus());
+  EXPECT_EQ(MatchReference(call, on_stream.Download(), true), absl::OkStatus());
+}
+
+TEST(OnStream, ReturnsWhileEarlierWorkHoldsTheStream) {
+  ExpectNoWait(QuantizeWith(0.5F));
+  if (!cuda::FindBlas().ok()) return;
+  ExpectNoWait({"quant_matmul",
+                {{"x1", Repeat({DType::kInt8, {3, 20}}, {1, -2, 3})},
+                 {"x2", Repeat({DType::kInt8, {20, 5}}, {7, 100})},
+                 {"scale", Repeat({DType::kFloat32, {5}}, {0.5F, 3})}}});
 }
 
 TEST(OnStream, ChecksTheValuesThatTheHostHas) {
@@ -127,8 +151,23 @@ TEST(OnStream, ChecksTheValuesThatTheHostHas) {
             absl::InvalidArgumentError("quantize: scales[0] is nan; give finite values"));
 }
 
+// With plain scales, a tile has no NaN until its zero points are added.
+TEST(OnStream, AZeroPointThatIsNaNGivesCodeZeroHereAndInThePool) {
+  const auto gpu = OpenFirstGpu({.lanes = 1}).value();
+  for (const DType y :
+       {DType::kInt8, DType::kUint8, DType::kInt4, DType::kFloat8E4M3, DType::kHiFloat8}) {
+    const OpCall call =
+        With(QuantizeWith(0.5F), {{"zero_points", Repeat({DType::kFloat16, {64}}, {1, NAN, 2})}},
+             {{"dtype", NameOf(y)}, {"check_finite", false}});
+    CallOnStream on_stream(call, {});
+    ASSERT_EQ(on_stream.Enqueue(), absl::OkStatus());
+    EXPECT_EQ(MatchReference(call, on_stream.Download(), true), absl::OkStatus());
+    EXPECT_EQ(MatchReference(call, RunOp(*gpu, call).value(), true), absl::OkStatus());
+  }
+}
+
 TEST(OnStream, CalibratesToThePoolsBytesAtAnyAlignment) {
-  if (const absl::Status found = cuda::FindLibraries().status(); !found.ok())
+  if (const absl::Status found = cuda::FindLapack().status(); !found.ok())
     GTEST_SKIP() << found.message();
   Draw draw(41);
   const auto gpu = OpenFirstGpu({.lanes = 1}).value();
@@ -161,6 +200,12 @@ TEST(OnStream, DeclinesWhatHasNoKernel) {
   const Tensor x = Repeat({DType::kFloat32, {4, 64}}, {1});
   for (const char* op : {"amax", "dynamic_asymmetric_quant"})
     EXPECT_TRUE(absl::IsUnimplemented(CallOnStream({op, {{"x", x}}}, {}).Enqueue())) << op;
+  const OpCall grouped = {"dynamic_quant",
+                          {{"x", x},
+                           {"smooth_scales", Repeat({DType::kFloat32, {2, 64}}, {1})},
+                           {"group_index", Repeat({DType::kInt32, {2}}, {1, 4})}}};
+  EXPECT_EQ(CallOnStream(grouped, {.on_host = "group_index"}).Enqueue(),
+            absl::UnimplementedError("dynamic_quant: CUDA takes no group_index"));
 }
 
 }  // namespace

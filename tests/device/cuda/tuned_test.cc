@@ -146,6 +146,18 @@ TEST_F(Tuned, MxRows) {
   }
 }
 
+TEST_F(Tuned, MxModes) {
+  const Attributes modes[] = {{{"round_mode", "round"}},
+                              {{"round_mode", "floor"}},
+                              {{"round_mode", "floor"}, {"axis", int64_t{1}}},
+                              {{"block_size", int64_t{64}}},
+                              {{"row_block_size", int64_t{32}}}};
+  for (const Attributes& mode : modes) {
+    for (const int64_t columns : {96, 106})
+      ExpectBytesOfTheCpu({"dynamic_mx_quant", {{"x", Input({3, 161, columns})}}, mode});
+  }
+}
+
 TEST_F(Tuned, FlatQuantStopsAtAnInactiveTokenWithinAChunk) {
   const Tensors inputs = {{"x", draw_.Multiples({kFloat16, {6, 11, 6}}, 3)},
                           {"kronecker_p1", draw_.Permutation(kFloat16, 11)},

@@ -81,8 +81,8 @@ def _enqueue_on_gpu(
     for name, value in inputs.items():
         if value is None:
             continue
-        # A group list decides how many tokens are computed, so the host must read it.
-        if is_torch(value) and value.device == device and name != "group_list":
+        # Groups decide what work there is, so the host must read them.
+        if is_torch(value) and value.device == device and name not in ("group_list", "group_index"):
             dense = dense_tensor(name, value)
             specs.append((name, dense.dtype, tuple(protocol_shape(dense.dtype, dense.shape))))
             sources.append((address_of(dense), None))

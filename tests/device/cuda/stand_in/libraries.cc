@@ -7,6 +7,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <numeric>
 
 #include "device/solver/steps.h"
 #include "tests/device/cuda/stand_in/control.h"
@@ -56,12 +57,44 @@ View ViewOf(const void* data, Blas::Type type, Blas::Operation operation, int ro
   return view;
 }
 
+// Takes only what cuBLAS multiplies on tensor cores, at the alignment that it prefers.
+Blas::Result IntegerGemm(Blas::Handle handle, int rows, int columns, int depth, const int8_t* a,
+                         int a_stride, const int8_t* b, int b_stride, int32_t* c, int c_stride) {
+  const auto address = [](const void* data) { return reinterpret_cast<uintptr_t>(data); };
+  if ((rows | depth | a_stride | b_stride | c_stride) % 4 != 0 ||
+      (address(a) | address(b) | address(c)) % 16 != 0) {
+    return Blas::kNotSupported;
+  }
+  if (std::min(a_stride, b_stride) < depth || c_stride < rows)
+    Misuse("a matrix's stride is less than its rows");
+  return Enqueue<Blas>(handle, [=] {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const int8_t* const line = a + row * a_stride;
+        c[column * c_stride + row] =
+            std::inner_product(line, line + depth, b + column * b_stride, 0);
+      }
+    }
+  });
+}
+
 Blas::Result Gemm(Blas::Handle handle, Blas::Operation of_a, Blas::Operation of_b, int rows,
                   int columns, int depth, const void* factor, const void* a, Blas::Type a_type,
                   int a_stride, const void* b, Blas::Type b_type, int b_stride,
-                  const void* c_factor, void* c, Blas::Type c_type, int c_stride,
-                  Blas::Sums /*sums*/, Blas::Algorithm /*algorithm*/) {
-  if (a_type != b_type || c_type != Blas::kFloat32) Misuse("gemm is given other types");
+                  const void* c_factor, void* c, Blas::Type c_type, int c_stride, Blas::Sums sums,
+                  Blas::Algorithm /*algorithm*/) {
+  const bool is_integer = a_type == Blas::kInt8;
+  if (a_type != b_type || c_type != (is_integer ? Blas::kInt32 : Blas::kFloat32) ||
+      sums != (is_integer ? Blas::kInt32Sums : Blas::kFloat32Sums)) {
+    Misuse("gemm is given other types");
+  }
+  if (is_integer) {
+    if (*static_cast<const int32_t*>(factor) != 1 || *static_cast<const int32_t*>(c_factor) != 0)
+      Misuse("an integer gemm is given other factors");
+    if (of_a != Blas::kTransposed || of_b != Blas::kAsItIs) return Blas::kNotSupported;
+    return IntegerGemm(handle, rows, columns, depth, static_cast<const int8_t*>(a), a_stride,
+                       static_cast<const int8_t*>(b), b_stride, static_cast<int32_t*>(c), c_stride);
+  }
   const View left = ViewOf(a, a_type, of_a, rows, depth, a_stride);
   const View right = ViewOf(b, b_type, of_b, depth, columns, b_stride);
   const View before = ViewOf(c, c_type, Blas::kAsItIs, rows, columns, c_stride);
@@ -145,7 +178,7 @@ Library WithHandles() {
               }};
 }
 
-Libraries MakeLibraries() {
+Blas MakeBlas() {
   auto blas = WithHandles<Blas>();
   blas.set_workspace = [](Blas::Handle /*handle*/, void* start, size_t /*bytes*/) {
     if (reinterpret_cast<uintptr_t>(start) % 256 != 0) Misuse("cuBLAS's workspace is misaligned");
@@ -153,6 +186,10 @@ Libraries MakeLibraries() {
   };
   blas.gemm = Gemm;
   blas.trsm = Trsm;
+  return blas;
+}
+
+Lapack MakeLapack() {
   auto lapack = WithHandles<Lapack>();
   lapack.create_options = [](Lapack::Options* /*options*/) { return Lapack::kDone; };
   lapack.potrf_bytes = [](auto, auto, auto, int64_t size, auto, auto, auto, auto, size_t* on_gpu,
@@ -162,16 +199,20 @@ Libraries MakeLibraries() {
     return Lapack::kDone;
   };
   lapack.potrf = Potrf;
-  return {blas, lapack};
+  return lapack;
+}
+
+template <class Library, Library (*kMake)()>
+const absl::StatusOr<Library>& Find() {
+  static const absl::StatusOr<Library> found = kMake();
+  static const absl::StatusOr<Library> hidden = absl::UnimplementedError("cuBLAS is hidden");
+  return are_hidden ? hidden : found;
 }
 
 }  // namespace
 
-const absl::StatusOr<Libraries>& FindLibraries() {
-  static const absl::StatusOr<Libraries> found = MakeLibraries();
-  static const absl::StatusOr<Libraries> hidden = absl::UnimplementedError("cuBLAS is hidden");
-  return are_hidden ? hidden : found;
-}
+const absl::StatusOr<Blas>& FindBlas() { return Find<Blas, MakeBlas>(); }
+const absl::StatusOr<Lapack>& FindLapack() { return Find<Lapack, MakeLapack>(); }
 
 }  // namespace quantd::cuda
 
