@@ -185,8 +185,7 @@ HWY_INLINE void DotsOfTwoColumns(const CellProduct& p, const Source& source, int
           source.Along(b[i] + static_cast<size_t>(block) / 8 * Source::kCellBits, k);
       return Source::kScales ? AsWords(AsFloats(cells) * scales[i]) : cells;
     };
-    HWY_UNROLL(4)
-    for (int64_t k = 0; k < kCellMultiple; k += kVector) {
+    const auto add = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
       const Words first = read(0, k);
       const Words second = read(1, k);
       HWY_UNROLL(6)
@@ -195,6 +194,14 @@ HWY_INLINE void DotsOfTwoColumns(const CellProduct& p, const Source& source, int
         sums[2 * r] = Cells::MultiplyAdd(left, first, sums[2 * r]);
         sums[2 * r + 1] = Cells::MultiplyAdd(left, second, sums[2 * r + 1]);
       }
+    };
+    // With more rows, the compiler would hold several turns' products, and run out of registers.
+    if constexpr (kRows <= 2) {
+      HWY_UNROLL(4)
+      for (int64_t k = 0; k < kCellMultiple; k += kVector) add(k);
+    } else {
+      HWY_UNROLL(1)
+      for (int64_t k = 0; k < kCellMultiple; k += kVector) add(k);
     }
   }
   HWY_UNROLL(12)

@@ -213,6 +213,13 @@ Calls UncheckedScales() {
                              {{"dtype", NameOf(to)}, {"div_mode", divide}}));
     }
   }
+  // A kernel may look only at the scales before it takes a shortcut.
+  for (const DType to : {DType::kInt4, DType::kFloat8E4M3}) {
+    const Tensors inputs = {{"x", draw.Normal({DType::kBFloat16, {4, 256}})},
+                            {"scales", draw.Scales({DType::kBFloat16, {256}})},
+                            {"zero_points", Repeat({DType::kBFloat16, {256}}, odd)}};
+    calls.push_back(With({"quantize", inputs, unchecked}, {}, {{"dtype", NameOf(to)}}));
+  }
   return calls;
 }
 

@@ -1,7 +1,6 @@
 #include "device/quant_matmul.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -88,8 +87,7 @@ class Finisher {
       }
       if (c_.y == DType::kInt32) return void(std::memcpy(y, sums, count * sizeof(int32_t)));
       for (int64_t i = 0; i < count; ++i)
-        integers[i] =
-            std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(integers[i])));
+        values[i] = static_cast<float>(static_cast<int32_t>(integers[i]));
     }
     const auto add_bias = [&] {
       for (int64_t i = 0; i < count; ++i) values[i] += float_biases_[bias + i];

@@ -10,6 +10,9 @@ from quantd._models.model import Model
 from quantd._models.rounding import Rounding, WeightFormat, global_scale_for
 
 CACHE_ROUNDING = Rounding.described_by({"type": "float", "num_bits": 8})
+# Fitted to such noisy inputs, a layer would learn to ignore whatever is faint in the calibration
+# text, which other text may need.
+_CROSS_DAMPING_AT_4_BITS = 6.0
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,13 @@ Targets = Mapping[str, Target]
 
 
 def read_targets(layers: str) -> dict[str, Target]:
-    return {
-        layer["name"]: Target(
-            WeightFormat(layer["attributes"]),
-            Rounding.described_by(layer["activations"]) if layer["activations"] else None,
-            layer["scale_group"],
-        )
-        for layer in json.loads(layers)
-    }
+    targets = {}
+    for layer in json.loads(layers):
+        activations = Rounding.described_by(layer["activations"]) if layer["activations"] else None
+        is_noisy = activations is not None and activations.dtype in ("int4", "float4_e2m1")
+        weights = WeightFormat(layer["attributes"], _CROSS_DAMPING_AT_4_BITS if is_noisy else None)
+        targets[layer["name"]] = Target(weights, activations, layer["scale_group"])
+    return targets
 
 
 def check_followed(model: Model, order: Iterable[int], targets: Targets) -> None:

@@ -44,16 +44,21 @@ class WeightFormat:
     """The attributes of calibrated_quant for one weight."""
 
     attributes: Mapping[str, Any]
+    cross_damping: float | None = None
 
     def with_global_scale(self, scale: float) -> "WeightFormat":
-        return WeightFormat({**self.attributes, "global_scale": scale})
+        return replace(self, attributes={**self.attributes, "global_scale": scale})
 
     @property
     def bits(self) -> int:
         return 4 if self.attributes["dtype"] in ("int4", "float4_e2m1") else 8
 
     def solve(self, weight: Tensor, **arguments: Any) -> Codes:
-        return _as_codes(quantd.calibrated_quant(weight, **self.attributes, **arguments))
+        return _as_codes(
+            quantd.calibrated_quant(
+                weight, **self.attributes, **arguments, cross_damping=self.cross_damping
+            )
+        )
 
     def nearest(self, weight: Tensor) -> Codes:
         """As `checkpoint` rounds it."""
