@@ -73,8 +73,9 @@ class ScriptedExecutorTest : public testing::Test {
 TEST(LocalExecutor, GivesEveryOperatorsBytesStreamedAndInPlace) {
   const LocalExecutor executor = LocalExecutor::Open({.devices = {"cpu"}}).value();
   std::set<std::string> tried;
-  for (const Calls& calls : {RandomCalls(7), EmptyAndScalarTensors(), LargeTensors(), Amax(),
-                             AsymmetricBlocks(), CastCarriers(), CalibrationCalls()}) {
+  for (const Calls& calls :
+       {RandomCalls(7), EmptyAndScalarTensors(), LargeTensors(), Amax(), AsymmetricBlocks(),
+        CastCarriers(), CalibrationCalls(), MatmulOfFloats(), MxLayouts()}) {
     for (const OpCall& call : calls) {
       const Tensors wanted = RunOp(executor.engine(), call).value();
       EXPECT_TRUE(IsOk(MatchBytes(call, wanted, executor.Run(CallOf(call)).value().outputs)));

@@ -276,7 +276,7 @@ TEST_P(ServerTest, StoppingEndsARunningCallWithAnError) {
 
 TEST_P(ServerTest, ListsOperatorsAndDevices) {
   const std::vector<v1::OpSchema> ops = client().ListOps().value();
-  ASSERT_EQ(ops.size(), 14);
+  ASSERT_EQ(ops.size(), 15);
   const auto quantize = std::ranges::find(ops, "quantize", &v1::OpSchema::name);
   ASSERT_NE(quantize, ops.end());
   EXPECT_TRUE(quantize->inputs(2).optional());

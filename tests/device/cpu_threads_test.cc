@@ -1,4 +1,4 @@
-// Calibration on the CPU, at sizes that it cuts into several tiles for its threads.
+// The CPU's products and solver, at sizes that they cut into several tiles for their threads.
 
 #include "device/cpu/cpu_device.h"
 #include "gtest/gtest.h"
@@ -46,6 +46,17 @@ TEST(CpuCalibration, ALargerLayerKeepsUpWithGptqOnAnyThreads) {
     EXPECT_LT(Loss(Decoded(call, ExpectSameBytesOnAnyThreads(call)) - weights, gram),
               1.1 * Loss(ByGptq(call) - weights, gram));
     ExpectSameBytesOnAnyThreads(With(call, {{"output_gram", squares}}));
+  }
+}
+
+TEST(CpuMatmul, FloatSumsAreTheSameOnAnyThreads) {
+  Draw draw(72);
+  for (const int64_t rows : {3, 20, 40}) {
+    for (const bool transposed : {false, true}) {
+      const Tensors inputs = {{"x1", draw.Normal({kFloat8E4M3, {rows, 1120}})},
+                              {"x2", draw.Normal({kFloat8E5M2, {1120, 1120}})}};
+      ExpectSameBytesOnAnyThreads({"quant_matmul", inputs, {{"transpose_x2", transposed}}});
+    }
   }
 }
 
