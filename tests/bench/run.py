@@ -16,6 +16,7 @@ from chart import draw
 from growth_suite import compare_growth
 from kernel_suites import Settings, compare_kernels
 from matmul_suite import LAYERS, Size, compare_products
+from npu_suite import compare_npu_calls
 from python_suite import compare_in_process
 from timing import WARM_ALLOCATOR
 
@@ -40,6 +41,7 @@ SUITES = {
     "shapes": "the common kernels, on real models' shapes and on awkward ones",
     "python": "the Python functions in the caller's process, on large tensors and on one token",
     "matmul": "quantized linear layers in the caller's process, from 1 to 256 tokens",
+    "npu": "the calls of quantd.npu that are made of several steps",
     "calls": "each interface, beside a gRPC echo and Triton",
     "load": "1, 8 and 64 callers, and small calls beside a large stream",
     "growth": "time and memory at ten times the size",
@@ -106,6 +108,9 @@ def run_suite(suite: str, arguments: argparse.Namespace) -> None:
         weight = arguments.shape or weight_shape(seed)
         sizes = [Size(tokens, *weight) for tokens in MATMUL_TOKENS]
         compare_products(itertools.product(layers, sizes), arguments.rounds)
+    elif suite == "npu":
+        shape = arguments.shape or large_shape(seed, served[0])
+        compare_npu_calls(shape, arguments.only, arguments.rounds)
     elif suite == "calls":
         tokens = paired(served, token_shape)
         with running_servers(chosen(served) if with_peers else []) as servers:
