@@ -94,7 +94,10 @@ def test_the_fused_kernel_copies_16_bytes_at_once(instructions):
 
 
 def test_only_hopper_converts_to_float8_in_hardware(instructions, chip):
-    kernels = instructions("QuantizeKernel<|Quantize(Blocks|Rows|Mx)Kernel")
+    # The MX kernels for other roundings write only 4-bit codes.
+    to_nearest = instructions(r"QuantizeMxKernel<\(quantd::Rounding\)0>")
+    assert to_nearest
+    kernels = instructions("QuantizeKernel<|Quantize(Blocks|Rows)Kernel") | to_nearest
     assert without(kernels, r"F2FP\.SATFINITE\.E4M3") == ([] if chip == "sm_90" else list(kernels))
 
 
